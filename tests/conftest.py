@@ -1,0 +1,71 @@
+"""Runs tests that are marked `device` inside a long-lived child process on the simulator.
+
+    @pytest.mark.device                        # the faults of plugin 1.2.0
+    @pytest.mark.device(faults=[], NAME="1")   # other faults, and environment variables
+
+A device is fixed when TensorFlow is imported, and the import takes seconds, so tests with equal
+marks share one child. Each starts there with the fixes off. Such a test may take parameters and
+the fixtures `tmp_path`, `monkeypatch` and `fixes` (which turns the fixes on).
+"""
+
+import os
+
+import pytest
+
+from tests import support
+from tfmetal_compat import isolation, settings
+
+_MAX_WORKERS = 3
+_workers = {}
+
+
+def pytest_configure(config):
+    # Tests never touch the user's own cache; the builds are kept between runs.
+    os.environ.setdefault(settings.CACHE, str(support.ROOT / ".pytest_cache" / "tfmetal-compat"))
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+
+def pytest_collection_modifyitems(config, items):
+    if "slow" not in config.option.markexpr:
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+
+def pytest_unconfigure(config):
+    for worker in _workers.values():
+        worker.close()
+
+
+@pytest.fixture
+def fixes():
+    """Stands for the real fixture, which `support.run_test` makes in the child."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    mark = pyfuncitem.get_closest_marker("device")
+    if mark is None:
+        return None
+    outcome = _worker_for(mark).call(
+        "tests.support:run_test",
+        pyfuncitem.module.__name__,
+        pyfuncitem.originalname,
+        getattr(getattr(pyfuncitem, "callspec", None), "params", {}),
+        pyfuncitem.funcargs.get("tmp_path"),
+        timeout=600,
+    )
+    if not outcome.ok:
+        pytest.fail(f"{outcome.status}: {outcome.message}\n{outcome.output}", pytrace=False)
+    if outcome.value:
+        pytest.skip(outcome.value)
+    return True
+
+
+def _worker_for(mark):
+    key = repr(sorted(mark.kwargs.items()))
+    worker = _workers.pop(key, None) or isolation.Worker(support.simulated(**mark.kwargs))
+    _workers[key] = worker
+    if len(_workers) > _MAX_WORKERS:
+        _workers.pop(next(iter(_workers))).close()
+    return worker

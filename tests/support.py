@@ -1,0 +1,64 @@
+"""Ways for tests to start the product as a user would."""
+
+import importlib
+import inspect
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import tfmetal_compat
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def plain(**variables):
+    """This machine's environment, in which scripts can import the package under test."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, "PYTHONPATH": path, **variables}
+
+
+def simulated(faults=None, **variables):
+    """The same on the simulator."""
+    from tfmetal_compat import simulator
+
+    return {**simulator.environment(faults, base=plain()), **variables}
+
+
+def python(*arguments, env=None, timeout=600, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, env=env or plain(), capture_output=True, text=True, timeout=timeout, **options
+    )
+
+
+def script(code, **options):
+    """Runs Python code in a fresh process, and insists that it succeeds."""
+    result = python("-c", textwrap.dedent(code), **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def cli(*arguments, **options):
+    return python("-m", "tfmetal_compat", *arguments, **options)
+
+
+def run_test(module, name, parameters, tmp_path):
+    """Runs a `device` test in the child. Returns the reason if it skipped itself."""
+    function = getattr(importlib.import_module(module), name)
+    wanted = inspect.signature(function).parameters
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        given = {"tmp_path": tmp_path, "monkeypatch": monkeypatch, "fixes": None, **parameters}
+        tfmetal_compat.disable()
+        if "fixes" in wanted:
+            tfmetal_compat.enable()
+        try:
+            function(**{key: given[key] for key in wanted})
+        except pytest.skip.Exception as skip:
+            return skip.msg
+        except pytest.fail.Exception as failure:
+            raise AssertionError(failure.msg) from failure
+    return None

@@ -1,0 +1,68 @@
+"""The command line. Each command is a module with `add_arguments(parser)` and `run(arguments)`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from tfmetal_compat._version import __version__
+from tfmetal_compat.errors import EXIT_BAD_INPUT, EXIT_INTERRUPTED, CompatError
+
+COMMANDS = {
+    "demo": "show the reported failures without and with the import",
+    "run": "run a script with the fixes on",
+    "parity-check": "compare the GPU with the CPU, op by op or on one model",
+    "doctor": "say why this environment does not work, and how to mend it",
+    "bench": "say whether the GPU or the CPU runs a model faster",
+}
+
+_EPILOG = """\
+examples:
+  tfmetal-compat doctor
+  tfmetal-compat run train.py --epochs 3
+
+exit codes: 0 all well, 1 findings, 2 bad usage or input, 3 nothing could be checked"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = _parser(words[0] if words else None)
+    arguments = parser.parse_args(words)
+    if arguments.command is None:
+        parser.print_help(sys.stderr)
+        return EXIT_BAD_INPUT
+    try:
+        return int(arguments.run(arguments))
+    except CompatError as error:
+        print(f"tfmetal-compat: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        print("tfmetal-compat: interrupted", file=sys.stderr)
+        return EXIT_INTERRUPTED
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    """Imports the chosen command alone: `doctor` must work where the others' imports fail."""
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        prog="tfmetal-compat",
+        description="Makes Keras train correctly with tensorflow-metal, and checks that it does.",
+        epilog=_EPILOG,
+        formatter_class=layout,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, formatter_class=layout)
+        if name == chosen:
+            module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+            command.description, command.epilog = module.__doc__, module.EXAMPLES
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser

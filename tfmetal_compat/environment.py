@@ -1,0 +1,141 @@
+"""What is installed here, read from files. Nothing in this module loads TensorFlow."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import json
+import os
+import platform
+import site
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterable
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from tfmetal_compat import settings
+from tfmetal_compat._version import __version__
+from tfmetal_compat.errors import UnavailableError
+
+PLUGIN_FOLDER = "tensorflow-plugins"
+APPLE_PLUGIN = "tensorflow-metal"
+COMMUNITY_PLUGINS = ("tensorflow-metal-plugin", "metal-pluggable-device")
+TENSORFLOW_DISTRIBUTIONS = (
+    "tensorflow",
+    "tensorflow-macos",
+    "tensorflow-cpu",
+    "tensorflow-cpu-aws",
+    "tf-nightly",
+    "tf-nightly-cpu",
+)
+
+
+def installed_version(*distributions: str) -> str | None:
+    """The version of the first of these distributions that is installed."""
+    for name in distributions:
+        try:
+            return metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return None
+
+
+def tensorflow_folder() -> Path:
+    spec = importlib.util.find_spec("tensorflow")
+    if spec is None or spec.origin is None:
+        raise UnavailableError(
+            f"TensorFlow is not installed for {sys.executable}. "
+            "Run `tfmetal-compat doctor` for the command that installs it."
+        )
+    return Path(spec.origin).parent
+
+
+def site_folders() -> list[Path]:
+    """The folders in which `import tensorflow` looks for plugins."""
+    folders: list[str | None] = [entry for entry in sys.path if "site-packages" in str(entry)]
+    if site.ENABLE_USER_SITE:
+        folders.append(site.USER_SITE)
+    folders += [*site.getsitepackages(), sysconfig.get_path("purelib")]
+    return list(dict.fromkeys(Path(folder) for folder in folders if folder))
+
+
+def plugin_libraries(sites: Iterable[Path] | None = None) -> list[Path]:
+    """Every plugin library in these site folders, or that TensorFlow would load here."""
+    folders = [folder / PLUGIN_FOLDER for folder in (site_folders() if sites is None else sites)]
+    found = [
+        path
+        for folder in folders
+        if os.path.isdir(folder)
+        for path in sorted(folder.glob("*"))
+        if path.suffix == ".dylib" or ".so" in path.suffixes
+    ]
+    extra = os.environ.get("TF_PLUGGABLE_DEVICE_LIBRARY_PATH")
+    if extra and sites is None:
+        found.append(Path(extra))
+    return list(dict.fromkeys(found))
+
+
+def is_simulated() -> bool:
+    return settings.simulated_faults() is not None
+
+
+@cache
+def chip() -> str:
+    """The processor's name, such as "Apple M2"; outside macOS, its architecture."""
+    if sys.platform == "darwin":
+        try:
+            command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(command, text=True, timeout=5).strip()
+        except (OSError, subprocess.SubprocessError):
+            pass
+    return platform.machine()
+
+
+def describe() -> dict[str, Any]:
+    """The `environment` of every report."""
+    mac = platform.mac_ver()[0]
+    return {
+        "os": f"macOS {mac}" if mac else f"{platform.system()} {platform.release()}",
+        "chip": chip(),
+        "python": platform.python_version(),
+        "tensorflow": installed_version(*TENSORFLOW_DISTRIBUTIONS),
+        "keras": installed_version("keras"),
+        "tf_keras": installed_version("tf_keras", "tf-keras"),
+        "tensorflow_metal": installed_version(APPLE_PLUGIN),
+        "plugins": [path.name for path in plugin_libraries()],
+        "simulated_faults": settings.simulated_faults(),
+        "tfmetal_compat": __version__,
+    }
+
+
+def device_identity() -> dict[str, Any]:
+    """What decides the device's arithmetic: the chip, TensorFlow and the plugin's very files."""
+    facts = describe()
+    identity = {key: facts[key] for key in ("chip", "tensorflow", "tensorflow_metal")}
+    identity["simulated"] = is_simulated()
+    identity["plugins"] = sorted([path.name, _file_digest(path)] for path in plugin_libraries())
+    return identity
+
+
+def fingerprint() -> str:
+    """A key for what an on-device test found. It changes whenever the answer could."""
+    facts = describe()
+    keys = ("os", "python", "simulated_faults", "tfmetal_compat")
+    return digest([device_identity(), [facts[key] for key in keys]])
+
+
+def digest(value: Any) -> str:
+    """A short, stable hash of JSON data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@cache
+def _file_digest(path: Path) -> str:
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    except OSError:
+        return "unreadable"

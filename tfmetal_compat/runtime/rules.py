@@ -1,0 +1,71 @@
+"""What a fix tells the runtime: which ops to replace, when, and with what."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+
+class Op(Protocol):
+    """One op that is about to run, eagerly or as a node of a function."""
+
+    type: str
+    eager: bool
+    on_gpu: bool  # False where it may run on the CPU. A GPU-only op needs this to be true.
+    lost_xla: bool  # It stands in a function that asked for XLA and will not get it.
+
+    def attr(self, name: str) -> Any:
+        """The attribute or its default: a str, number, bool, tf.DType or a list of them."""
+
+    def attrs(self) -> dict[str, Any]:
+        """Every attribute that `tf.raw_ops` takes as an argument; inferred ones are left out."""
+
+    def input_shape(self, index: int) -> Any:
+        """A tf.TensorShape. In a graph the first call infers shapes, so ask last."""
+
+    def output_shape(self, index: int = 0) -> Any:
+        """As `input_shape`, but unknown for an eager op."""
+
+    def constant(self, index: int) -> Any:
+        """That input as a NumPy array, or None if it is not known before the op runs."""
+
+    def producer(self, index: int) -> Op | None:
+        """The node that makes that input. None for an argument or an eager op."""
+
+    def is_sole_consumer(self, index: int) -> bool:
+        """Whether nothing but this op uses the node that makes that input."""
+
+
+def always(op: Op) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Replaces an op by `lower(op, *inputs)`, which is ordinary TensorFlow code.
+
+    For an eager op `lower` runs with the tape stopped; for a node it is traced and spliced into
+    the function's twin. Gradients are those of the stock op, so backward ops need rules of their
+    own. What `lower` emits passes through the other rules. The first rule that matches is used.
+
+    Traces are shared between nodes with equal attributes, dtypes and `variant(op)`, and with
+    `static_shapes` equal shapes, so `lower` may depend on nothing else.
+    """
+
+    ops: Collection[str]
+    lower: Callable[..., Any]
+    when: Callable[[Op], bool] = always
+    eager: bool = True
+    graph: bool = True
+    # Traces `lower` with the inputs' inferred shapes; otherwise even their ranks are unknown.
+    static_shapes: bool = False
+    variant: Callable[[Op], Any] | None = None
+    # Also matches work that is placed on the CPU.
+    on_cpu: bool = False
+    # Swallows the node that makes input 0, whose inputs then come first. `when` must check
+    # `is_sole_consumer(0)`.
+    absorbs_producer: bool = False
+
+
+RuleSet = Sequence[Rule]

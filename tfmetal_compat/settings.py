@@ -1,0 +1,53 @@
+"""The environment variables that steer the package."""
+
+from __future__ import annotations
+
+import os
+
+from tfmetal_compat import notices
+
+MODE = "TFMETAL_COMPAT"
+SKIP = "TFMETAL_COMPAT_SKIP"
+CACHE = "TFMETAL_COMPAT_CACHE"
+# Set by the simulator's launcher, to the faults that are on or to "none".
+SIMULATED_FAULTS = "TFMETAL_COMPAT_SIM_FAULTS"
+
+_SPELLINGS = {
+    **dict.fromkeys(["1", "true", "yes", "y", "enable", "enabled"], "on"),
+    **dict.fromkeys(["0", "false", "no", "n", "disable", "disabled"], "off"),
+}
+
+
+def choice(variable: str, choices: tuple[str, ...]) -> str:
+    """The variable's value, in any case. The first choice is the default.
+
+    A wrong value gets a warning, not an error: a setting must not stop a working script.
+    """
+    given = os.environ.get(variable, "").strip()
+    value = _SPELLINGS.get(given.lower(), given.lower())
+    if value in choices:
+        return value
+    if given:
+        notices.warn(f"{variable}={given!r} is none of {', '.join(choices)}; using {choices[0]}.")
+    return choices[0]
+
+
+def split_names(text: str) -> list[str]:
+    """Splits a list such as "a, b c"."""
+    return text.replace(",", " ").replace(";", " ").split()
+
+
+def mode() -> str:
+    return choice(MODE, ("auto", "on", "off"))
+
+
+def skipped_fixes() -> list[str]:
+    return split_names(os.environ.get(SKIP, ""))
+
+
+def simulated_faults() -> list[str] | None:
+    """The simulator's faults in this process, or None outside the simulator."""
+    value = os.environ.get(SIMULATED_FAULTS)
+    if value is None:
+        return None
+    return sorted(name for name in split_names(value) if name != "none")
