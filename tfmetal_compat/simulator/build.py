@@ -1,0 +1,127 @@
+"""Compiles the simulator into the cache, on first use."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tfmetal_compat import cache, environment, notices
+from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.simulator.faults import kernel_ops
+
+# TensorFlow loads tensorflow-plugins/*.so from each sys.path entry with this in its name.
+SITE = "site-packages"
+LIBRARY = Path(environment.PLUGIN_FOLDER, "libmetal_plugin.so")
+STUBS = "simulator-stubs"
+
+_HERE = Path(__file__).parent
+_NATIVE = _HERE / "native"
+_STARTUP = _HERE / "startup.py"
+_COMPILE_FLAGS = ("-std=c++17", "-O1", "-fPIC", "-pthread", "-fvisibility-inlines-hidden")
+_LINK_FLAGS = ("-pthread", "-ldl")
+_HEADERS = ("c_api.h", "kernels*.h", "tf_*.h", "eager/c_api*.h", "experimental/*/*.h")
+
+
+def site_folder() -> Path:
+    """The folder to put on PYTHONPATH. It is rebuilt when a source, header or compiler changes."""
+    include = environment.tensorflow_folder() / "include"
+    compiler = _find_compiler()
+    name = f"simulator-{_build_key(compiler, include)}"
+    return cache.built_folder(name, lambda folder: _build(folder / SITE, compiler, include)) / SITE
+
+
+def _find_compiler() -> list[str]:
+    chosen = os.environ.get("CXX", "").strip()
+    for words in [shlex.split(chosen)] if chosen else [["g++"], ["c++"], ["clang++"]]:
+        program = shutil.which(words[0])
+        if program:
+            return [program, *words[1:]]
+    problem = f"CXX={chosen!r} is no program" if chosen else "none was found"
+    raise UnavailableError(
+        f"The simulator needs a C++17 compiler, and {problem}. "
+        "Install one (Debian and Ubuntu: `apt install g++`), or name it in CXX."
+    )
+
+
+def _build_key(compiler: list[str], include: Path) -> str:
+    sources = [Path(__file__), _STARTUP, *_NATIVE.rglob("*")]
+    headers = [path for pattern in _HEADERS for path in (include / "tensorflow/c").glob(pattern)]
+    contents = hashlib.sha256()
+    for path in [*sorted(sources), *sorted(headers)]:
+        if path.is_file():
+            contents.update(path.name.encode() + path.read_bytes())
+    program = os.stat(compiler[0])
+    return environment.digest(
+        [contents.hexdigest(), kernel_ops(), compiler, program.st_size, program.st_mtime]
+    )
+
+
+def _build(site: Path, compiler: list[str], include: Path) -> None:
+    notices.inform("building the simulated METAL device, once")
+    (site / LIBRARY).parent.mkdir(parents=True)
+    (site / STUBS).mkdir()
+    shutil.copyfile(_STARTUP, site / "sitecustomize.py")
+    with tempfile.TemporaryDirectory(dir=site) as name, ThreadPoolExecutor() as pool:
+        scratch = Path(name)
+        flags = [*_COMPILE_FLAGS, "-isystem", include, "-I", _NATIVE]
+        flags.append(f'-DSIMULATED_OPS="{" ".join(kernel_ops())}"')
+        units = _write_units(scratch)
+        jobs = [
+            pool.submit(_run, compiler, *flags, "-c", unit, "-o", f"{unit}.o") for unit in units
+        ]
+        libraries = _stub_libraries(compiler, scratch, site / STUBS)
+        for job in jobs:
+            job.result()
+        _run(
+            compiler,
+            *("-shared", "-o", site / LIBRARY, *(f"{unit}.o" for unit in units), *_LINK_FLAGS),
+            *("-Wl,--no-as-needed", *libraries, f"-Wl,-rpath,$ORIGIN/../{STUBS}"),
+        )
+
+
+def _write_units(scratch: Path) -> list[Path]:
+    """One translation unit for each folder, since parsing the headers is much of the work."""
+    units = []
+    for index, folder in enumerate(sorted({path.parent for path in _NATIVE.rglob("*.cc")})):
+        sources = sorted(path.relative_to(_NATIVE) for path in folder.glob("*.cc"))
+        units.append(scratch / f"unit{index}.cc")
+        units[-1].write_text("".join(f'#include "{source}"\n' for source in sources))
+    return units
+
+
+def _stub_libraries(compiler: list[str], scratch: Path, kept: Path) -> list[Path]:
+    """Empty libraries named as the two that hold the C API, which load before any plugin.
+
+    TensorFlow 2.11 has no libtensorflow_cc; there the loader finds ours, which points at the
+    library that it used instead.
+    """
+
+    def stub(path: Path, *needed: Path) -> Path:
+        empty = ("-shared", "-nostdlib", "-x", "c++", os.devnull, "-x", "none")
+        _run(compiler, *empty, f"-Wl,-soname,{path.name},--no-as-needed", *needed, "-o", path)
+        return path
+
+    pywrap = stub(scratch / "_pywrap_tensorflow_internal.so")
+    return [
+        stub(scratch / "libtensorflow_framework.so.2"),
+        stub(kept / "libtensorflow_cc.so.2", pywrap),
+    ]
+
+
+def _run(compiler: list[str], *arguments: object) -> None:
+    command = [*compiler, *map(str, arguments)]
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise UnavailableError(f"Cannot run the C++ compiler {compiler[0]}: {error}") from error
+    if result.returncode != 0:
+        lines = result.stderr.splitlines()
+        shown = [line for line in lines if "error" in line][:5] or lines[-5:]
+        heading = f"{compiler[0]} could not build the simulator, which needs C++17."
+        raise UnavailableError("\n".join([heading, *shown]))

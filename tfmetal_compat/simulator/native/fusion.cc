@@ -1,0 +1,107 @@
+// Rewrites [activation(] BiasAdd(MatMul, BatchMatMul or Conv2D) [)] into one fused node.
+// The rewrite is right; it is the fused kernel that may forget the activation.
+#include "faults.h"
+#include "graph.h"
+#include "kernels.h"
+
+namespace sim {
+namespace {
+
+struct Match {
+  const Node *contraction = nullptr, *bias = nullptr, *activation = nullptr;
+  vector<const Node*> parts;  // Last one first.
+  bool past_barrier = false;
+};
+
+bool IsActivation(const Node& node) {
+  // Elu has no kernel of its own, so it was placed on the CPU.
+  return node.op == "Elu" ||
+         (OnGpu(node) && (node.op == "Relu" || node.op == "Relu6" || node.op == "LeakyRelu"));
+}
+
+bool CanFuse(const Node& contraction, const Node& bias) {
+  if (!IsFloat(contraction.Number("T"))) return false;
+  const bool channels_first = bias.Text("data_format") == "NCHW";
+  if (contraction.op == "Conv2D")
+    return bias.op == "AddV2" || channels_first == (contraction.Text("data_format") == "NCHW");
+  return !channels_first && (contraction.op == "MatMul" || contraction.op == "BatchMatMul" ||
+                             contraction.op == "BatchMatMulV2");
+}
+
+// The pattern that ends in `last`; its contraction is null if there is none.
+Match MatchFrom(const Graph& graph, const Node& last) {
+  Match match;
+  const bool ignores_barriers = IsActivation(last) && Fault("fused_past_barrier");
+  const auto feeder = [&](const Node* consumer) {
+    match.parts.push_back(consumer);
+    const Node* node = graph.SoleFeeder(consumer, 0);
+    for (; ignores_barriers && node && node->op == "Snapshot"; node = graph.SoleFeeder(node, 0)) {
+      match.parts.push_back(node);
+      match.past_barrier = true;
+    }
+    return node;
+  };
+  if (IsActivation(last)) match.activation = &last;
+  match.bias = match.activation ? feeder(&last) : &last;
+  if (!match.bias || !OnGpu(*match.bias)) return {};
+  if (ignores_barriers && match.bias->op == "AddV2")
+    match.past_barrier = true;
+  else if (match.bias->op != "BiasAdd")
+    return {};
+  match.contraction = feeder(match.bias);
+  if (!match.contraction || !CanFuse(*match.contraction, *match.bias)) return {};
+  match.parts.push_back(match.contraction);
+  return match;
+}
+
+Node FusedNode(const Match& match) {
+  const Node& contraction = *match.contraction;
+  Node fused;
+  fused.name = match.parts[0]->name;
+  fused.op = contraction.op == "Conv2D" ? "_FusedConv2D" : "_FusedMatMul";
+  fused.device = contraction.device;
+  fused.inputs = {contraction.inputs[0], contraction.inputs[1], match.bias->inputs[1]};
+
+  Attrs given = contraction.attrs;
+  string steps = Bytes(2, match.bias->op);
+  if (match.activation) steps += Bytes(2, match.activation->op);
+  if (match.activation && match.activation->attrs.count("alpha"))
+    given["leakyrelu_alpha"] = match.activation->Attr("alpha");
+  given["fused_ops"] = Bytes(1, steps);
+  given["num_args"] = IntAttr(1);
+  given["TArgs"] = Bytes(1, Int(6, contraction.Number("T")));
+  if (Contains(contraction.op, "Batch")) {
+    given["transpose_a"] = BoolAttr(contraction.Number("adj_x"));
+    given["transpose_b"] = BoolAttr(contraction.Number("adj_y"));
+    fused.attrs[kBatchedAttr] = StringAttr(contraction.op);
+    // With the bias first, MatMul's shape function gives up instead of inferring rank 2.
+    fused.inputs = {fused.inputs[2], fused.inputs[0], fused.inputs[1]};
+  }
+  if (match.past_barrier) fused.attrs[kPastBarrierAttr] = BoolAttr(true);
+
+  const string op_def = OpDef(fused.op);  // Its attributes vary between releases.
+  for (string_view attr : GetAll(op_def, 4)) {
+    const string key(Get(attr, 1));
+    fused.attrs[key] = given.count(key) ? given[key] : Get(attr, 3);
+  }
+  for (const Node* part : match.parts)
+    for (const string& input : part->inputs)
+      if (input[0] == '^') fused.inputs.push_back(input);
+  return fused;
+}
+
+}  // namespace
+
+void FuseContractions(Graph& graph) {
+  for (bool with_activation : {true, false}) {
+    for (const auto& [name, last] : graph.nodes()) {
+      if (IsActivation(last) != with_activation || graph.IsChanged(last)) continue;
+      const Match match = MatchFrom(graph, last);
+      if (!match.contraction) continue;
+      for (const Node* part : match.parts) graph.Remove(*part);
+      graph.Replace(FusedNode(match));
+    }
+  }
+}
+
+}  // namespace sim

@@ -1,0 +1,37 @@
+// What the device computes. Every kernel ends in TensorFlow's CPU kernels, plus any fault.
+#pragma once
+
+#include "cpu.h"
+#include "tensorflow/c/kernels.h"
+
+namespace sim {
+
+// The three callbacks of every kernel (kernels.cc).
+void* CreateKernel(TF_OpKernelConstruction* construction);
+void ComputeKernel(void* kernel, TF_OpKernelContext* ctx);
+void DestroyKernel(void* kernel);
+
+// One op on plain tensors, faults included. Fused ops call it for each of their parts.
+Tensors Evaluate(const Node& node, const Tensors& in, int outputs);
+
+// What a GPU can do and the CPU's kernels cannot (images.cc).
+bool IsChannelsFirst(const Node& node);
+Tensor EvaluateChannelsFirst(Node node, Tensors in);
+bool IsDilatedGradient(const Node& node);
+Tensor DilatedGradient(Node node, Tensors in);
+
+// _FusedMatMul, _FusedConv2D and _FusedBatchNormEx (fused.cc).
+Tensors FusedContraction(const Node& node, const Tensors& in);
+Tensors FusedBatchNorm(const Node& node, const Tensors& in);
+// The graph pass notes here what a _FusedMatMul was made from.
+constexpr char kBatchedAttr[] = "_simulator_batched";
+constexpr char kPastBarrierAttr[] = "_simulator_past_barrier";
+
+// Ops whose inputs are variables (variables.cc).
+bool CanReachVariables();
+bool UsesVariables(const string& op);
+Tensors EvaluateOnVariables(const Node& node, TF_OpKernelContext* ctx);
+
+Tensor Input(TF_OpKernelContext* ctx, int index);
+
+}  // namespace sim
