@@ -1,0 +1,44 @@
+"""Ops named `Xla…`, which are compiled wherever they run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfmetal_compat.fixes.xla.on_cpu import compiled_on_cpu
+from tfmetal_compat.runtime import op_defs
+from tfmetal_compat.runtime.rules import Op, Rule
+
+
+def _clamped(start: Any, operand: Any, size: Any) -> Any:
+    """XLA moves a window that sticks out back inside."""
+    room = tf.shape(operand, start.dtype) - size
+    return tf.maximum(tf.minimum(start, room), 0)
+
+
+def _slice(op: Op, operand: Any, start: Any, size: Any) -> Any:
+    return tf.slice(operand, _clamped(start, operand, size), size)
+
+
+def _update_slice(op: Op, operand: Any, update: Any, start: Any) -> Any:
+    # Pad and SelectV2 have kernels on the device, so a decoder's cache stays there.
+    size = tf.shape(update, start.dtype)
+    before = _clamped(start, operand, size)
+    paddings = tf.stack([before, tf.shape(operand, start.dtype) - size - before], axis=1)
+    inside = tf.pad(tf.ones(size), paddings) > 0
+    return tf.where(inside, tf.pad(update, paddings), operand)
+
+
+def _on_cpu(op: Op, *inputs: Any) -> Any:
+    if not op.has_kernel("CPU"):
+        return compiled_on_cpu(op, *inputs)
+    with tf.device("/device:CPU:0"):
+        return op.rerun(*inputs)
+
+
+RULES = (
+    Rule(["XlaDynamicSlice"], _slice),
+    Rule(["XlaDynamicUpdateSlice"], _update_slice),
+    Rule(op_defs.XLA_OPS, _on_cpu),
+)
