@@ -1,5 +1,37 @@
-"""Makes Keras train correctly on a METAL device."""
+"""Makes Keras train correctly on a METAL device.
 
+    import tfmetal_compat  # Before or after TensorFlow and Keras.
+
+The import loads no TensorFlow, and changes nothing where there is neither a METAL device nor
+Apple silicon.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from tfmetal_compat import settings
 from tfmetal_compat._version import __version__
+from tfmetal_compat.shim import disable, enable, status
 
-__all__ = ["__version__"]
+__all__ = ["__version__", "disable", "enable", "status"]
+
+# These need TensorFlow or Keras, so they load on first use.
+_LAZY = {"AdamW": "fixes.adamw", "StallWatchdog": "stalls"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "parity":
+        return importlib.import_module(f"{__name__}.parity")
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_LAZY, "parity"])
+
+
+if settings.mode() != "off":
+    enable()

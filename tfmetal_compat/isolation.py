@@ -23,12 +23,14 @@ from typing import Any, Literal
 _PACKAGE_PARENT = str(Path(__file__).resolve().parent.parent)
 _OUTPUT_TAIL_BYTES = 16_000
 
+Status = Literal["ok", "error", "crash", "timeout"]
+
 
 @dataclass(frozen=True)
 class Outcome:
     """How a call in a child process ended."""
 
-    status: Literal["ok", "error", "crash", "timeout"]
+    status: Status
     value: Any = None
     message: str = ""  # One sentence, unless the status is "ok".
     output: str = ""  # The end of what the child printed during the call, traceback included.
@@ -78,6 +80,7 @@ class Worker:
         """Calls "module:name" in the child. A first call's time includes its imports."""
         process = self._process or self._start()
         start = os.fstat(self._log.fileno()).st_size
+        status: Status
         try:
             self._requests.send((function, arguments))
             if self._replies.poll(timeout):

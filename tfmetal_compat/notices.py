@@ -25,8 +25,8 @@ if logger.level == logging.NOTSET:
     logger.setLevel(logging.INFO)
 
 
-def inform(message: str) -> None:
-    _say_once(logging.INFO, message, message)
+def inform(message: str, topic: str = "") -> None:
+    _say_once(logging.INFO, message, topic or message)
 
 
 def warn(message: str, topic: str = "") -> None:

@@ -1,10 +1,10 @@
 """Questions that only the user's own device can answer, asked once and remembered.
 
-    def decide(trial):
-        outcome = trial("package.module:check", timeout=60)  # In a child process, fixes off.
-        return {"right": outcome.ok and outcome.value}
+def decide(trial):
+    outcome = trial("package.module:check", timeout=60)  # In a child process, fixes off.
+    return {"right": outcome.ok and outcome.value}
 
-    verdict = probes.verdict("name", decide, "testing this on the GPU, once")
+verdict = probes.verdict("name", decide, "testing this on the GPU, once")
 """
 
 from __future__ import annotations
@@ -40,9 +40,7 @@ class Trial:
         return outcome
 
 
-def known(
-    name: str, is_valid: Callable[[Verdict], bool] = lambda verdict: True
-) -> Verdict | None:
+def known(name: str, is_valid: Callable[[Verdict], bool] = lambda verdict: True) -> Verdict | None:
     """The verdict, if one can be had without a test."""
     if name not in _verdicts:
         record = _read(name)

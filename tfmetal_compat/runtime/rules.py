@@ -12,6 +12,7 @@ class Op(Protocol):
 
     type: str
     eager: bool
+    on_cpu: bool  # It is placed on the CPU, and only rules with `on_cpu` see it.
     on_gpu: bool  # False where it may run on the CPU. A GPU-only op needs this to be true.
     lost_xla: bool  # It stands in a function that asked for XLA and will not get it.
 
@@ -20,6 +21,12 @@ class Op(Protocol):
 
     def attrs(self) -> dict[str, Any]:
         """Every attribute that `tf.raw_ops` takes as an argument; inferred ones are left out."""
+
+    def rerun(self, *inputs: Any, **attrs: Any) -> list[Any]:
+        """Emits this very op on other inputs, flat as `lower` gets them, or other attributes."""
+
+    def has_kernel(self, device_type: str = "GPU") -> bool:
+        """Whether that kind of device has a kernel for this op and its dtypes."""
 
     def input_shape(self, index: int) -> Any:
         """A tf.TensorShape. In a graph the first call infers shapes, so ask last."""
@@ -41,7 +48,7 @@ def always(op: Op) -> bool:
     return True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """Replaces an op by `lower(op, *inputs)`, which is ordinary TensorFlow code.
 
@@ -58,6 +65,9 @@ class Rule:
     when: Callable[[Op], bool] = always
     eager: bool = True
     graph: bool = True
+    # Leaving TensorFlow's eager fast path is slow, so this can rule a call out before `when`. It
+    # gets the inputs as the user gave them, followed by each attribute's name and value.
+    eager_filter: Callable[[Sequence[Any]], bool] | None = None
     # Traces `lower` with the inputs' inferred shapes; otherwise even their ranks are unknown.
     static_shapes: bool = False
     variant: Callable[[Op], Any] | None = None

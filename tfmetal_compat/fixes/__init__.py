@@ -1,0 +1,29 @@
+"""The table of fixes. Where two have a rule for the same op, the earlier one is asked first."""
+
+from tfmetal_compat.fixes.base import Fix
+
+FIXES = (
+    Fix("plugin-guard", "A plugin that cannot load makes `import tensorflow` fail."),
+    Fix("xla", "The device has no XLA compiler.", removes_xla=True),
+    Fix("cpu-fallback", "`parity-check --fix` recorded ops that this device computes wrongly."),
+    Fix("activations", "The plugin's graph pass fuses activations and loses them."),
+    Fix(
+        "adamw",
+        "Keras's fallback to legacy optimizers fails or drops settings, and unfused Adam is slow.",
+        on_apple_silicon=True,
+    ),
+    Fix("conv3d", "The plugin has no 3-D kernels, and the CPU's refuse channels-first."),
+    Fix("batch-norm", "The plugin's fused batch normalization refuses rank 5."),
+    Fix("integer-random", "The plugin's integer random numbers raise when given bounds."),
+    Fix("slice-gradient", "The plugin's gradient of `x[i]` can be wrong."),
+    Fix("variable-ops", "An op must run where its variable lives, and the plugin lacks kernels."),
+    Fix("optimizer-fusion", "The plugin's graph pass can abort on an optimizer's update."),
+    Fix("channels-first", "The CPU refuses channels-first ops that fall back to it."),
+    Fix("collectives", "The plugin has no kernels for communication between workers."),
+)
+
+import importlib.util  # noqa: E402
+
+FIXES = tuple(  # type: ignore[assignment]
+    fix for fix in FIXES if importlib.util.find_spec(f"{__name__}.{fix.name.replace('-', '_')}")
+)

@@ -1,0 +1,50 @@
+"""Finding the right Keras: a process may hold Keras 2, Keras 3 and tf_keras."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from types import ModuleType
+from typing import Any
+
+from tfmetal_compat import import_hooks
+
+NAMES = ("keras", "tf_keras")
+
+
+def current() -> ModuleType:
+    """The Keras that the user's script works with. Imports it if need be.
+
+    That is tf_keras if TF_USE_LEGACY_KERAS asks for it or the script has imported it.
+    """
+    legacy = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
+    return importlib.import_module("tf_keras" if legacy or "tf_keras" in sys.modules else "keras")
+
+
+def owner(instance: Any) -> ModuleType | None:
+    """The Keras that a model, layer or optimizer belongs to."""
+    packages = (base.__module__.partition(".")[0] for base in type(instance).__mro__)
+    return next((sys.modules[name] for name in packages if name in NAMES), None)
+
+
+def loaded() -> list[ModuleType]:
+    """Each fully imported Keras that runs on TensorFlow."""
+    modules = filter(None, map(import_hooks.loaded, NAMES))
+    return [keras for keras in modules if keras.backend.backend() == "tensorflow"]
+
+
+def is_keras3(keras: ModuleType) -> bool:
+    return keras.__name__ == "keras" and hasattr(keras, "ops")
+
+
+def source_module(keras: ModuleType, path: str) -> ModuleType:
+    """One of Keras's private modules, which moved under `src` in 2.13."""
+    root = f"{keras.__name__}.src"
+    return importlib.import_module(f"{root if root in sys.modules else keras.__name__}.{path}")
+
+
+def on_apple_silicon(keras: ModuleType) -> bool:
+    """Whether this Keras takes its Apple-silicon branches. Only 2.12 to tf_keras have them."""
+    is_arm_mac = getattr(source_module(keras, "optimizers"), "is_arm_mac", None)
+    return bool(is_arm_mac and is_arm_mac())

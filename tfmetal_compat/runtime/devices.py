@@ -1,0 +1,46 @@
+"""Which devices TensorFlow will use. Asking does not start its runtime."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+
+from tfmetal_compat import environment
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def has_metal() -> bool:
+    """Whether a PluggableDevice named METAL is visible."""
+    pluggable = {name.decode() for name in pywrap_tfe.TF_ListPluggablePhysicalDevices()}
+    gpus = tf.config.get_visible_devices("GPU")
+    return any(gpu.name in pluggable and _is_metal(gpu) for gpu in gpus)
+
+
+def _is_metal(gpu: Any) -> bool:
+    try:
+        name = tf.config.experimental.get_device_details(gpu).get("device_name", "")
+    except (tf.errors.OpError, RuntimeError):  # TensorFlow 2.22 knows none before the first op.
+        name = ""
+    if "metal" in name.lower() or name.startswith("Apple"):
+        return True
+    # The platform's name is out of Python's reach, and a plugin may call its hardware anything.
+    return any("metal" in path.name.lower() for path in environment.plugin_libraries())
+
+
+@lru_cache(maxsize=256)
+def type_of(device: str) -> str | None:
+    """ "CPU" or "GPU" from a device's name; None if it names no type."""
+    return tf.DeviceSpec.from_string(device).device_type
+
+
+@lru_cache(maxsize=256)
+def merged(outer: str, inner: str) -> str:
+    """The device that results from nesting two scopes."""
+    spec = tf.DeviceSpec.from_string
+    return spec(outer).make_merged_spec(spec(inner)).to_string()

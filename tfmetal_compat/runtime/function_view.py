@@ -1,0 +1,134 @@
+"""A FunctionDef as rules see it: nodes that know their neighbours and shapes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import tensorflow as tf
+
+from tfmetal_compat.runtime import functions, op_defs
+from tfmetal_compat.runtime.functions import FunctionDef, NodeDef
+from tfmetal_compat.runtime.shapes import Inference, Output
+from tfmetal_compat.runtime.site import Site
+
+# The dtype and shape of the variable behind each resource argument; None where unknown.
+Variables = Sequence[Any]
+
+_RESOURCE = tf.resource.as_datatype_enum
+_PLAIN_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+
+
+def node_name(reference: str) -> str:
+    """ "name" from "name:output:0" or "^name"."""
+    return reference.lstrip("^").partition(":")[0]
+
+
+def variables_behind(tensors: Sequence[Any]) -> Variables:
+    handles = [t for t in tensors if getattr(t, "dtype", None) is tf.resource]
+    described = [getattr(getattr(h, "_handle_data", None), "shape_and_type", ()) for h in handles]
+    return [entries[0] if entries else None for entries in described]
+
+
+class FunctionView:
+    """Each index is built on first use, so a function that no rule looks into costs little."""
+
+    def __init__(self, definition: FunctionDef, site: Site, variables: Variables) -> None:
+        self.definition = definition
+        self.site = site
+        arguments = [a.name for a in definition.signature.input_arg if a.type == _RESOURCE]
+        self.variables = dict(zip(arguments, variables)) if len(arguments) == len(variables) else {}
+        self._resource_arguments = set(arguments)
+
+    @cached_property
+    def nodes(self) -> dict[str, NodeDef]:
+        return {node.name: node for node in self.definition.node_def}
+
+    @cached_property
+    def uses(self) -> Counter[str]:
+        references = [name for node in self.definition.node_def for name in node.input]
+        references += [*self.definition.ret.values(), *self.definition.control_ret.values()]
+        return Counter(map(node_name, references))
+
+    @cached_property
+    def shapes(self) -> Inference:
+        return Inference(self.definition, self.variables, self._outputs)
+
+    def variables_passed_by(self, node: NodeDef) -> Variables:
+        sources = (self._source(name) for name in node.input if not name.startswith("^"))
+        return [self.variables.get(name) for name in sources if name in self._resource_arguments]
+
+    def _source(self, reference: str) -> str:
+        node = self.nodes.get(node_name(reference))
+        while node is not None and node.op == "Identity":
+            reference = node.input[0]
+            node = self.nodes.get(node_name(reference))
+        return reference
+
+    def _outputs(self, node: NodeDef) -> list[Output]:
+        """A node's outputs, with the shapes that TensorFlow cannot infer by itself."""
+        if op_defs.find(node.op) is None:
+            callee = self._callee(node, node.op)
+            results = callee.definition.signature.output_arg
+            slots = [op_defs.Slot(result.name, 0, tf.as_dtype(result.type)) for result in results]
+            known = callee.result_shapes()
+        else:
+            slots, known = NodeOp(node, self).output_slots(), []
+            if node.op in _PLAIN_CALLS:
+                known = self._callee(node, node.attr["f"].func.name).result_shapes()
+            elif "output_shapes" in node.attr:
+                known = list(node.attr["output_shapes"].list.shape)
+        known = known if len(known) == len(slots) else [None] * len(slots)
+        return [
+            Output(f"{node.name}:{slot.argument}:{slot.position}", slot.dtype, shape)
+            for slot, shape in zip(slots, known)
+        ]
+
+    def result_shapes(self) -> list[Any]:
+        results = self.definition.signature.output_arg
+        return [self.shapes.tensor(self.definition.ret[result.name]).shape for result in results]
+
+    def _callee(self, node: NodeDef, name: str) -> FunctionView:
+        return FunctionView(functions.fetch(name), self.site, self.variables_passed_by(node))
+
+
+class NodeOp(op_defs.BaseOp):
+    """A node of a function. See `rules.Op`."""
+
+    eager = False
+
+    def __init__(self, node: NodeDef, view: FunctionView) -> None:
+        super().__init__(node.op, view.site.at(node.device))
+        self.node = node
+        self._view = view
+        if "_class" in node.attr:  # Colocated with another node, wherever that goes.
+            self.on_gpu = False
+
+    def _given(self, name: str, unpack: Callable[[Any], Any]) -> Any:
+        return unpack(self.node.attr[name]) if name in self.node.attr else None
+
+    def output_references(self) -> list[str]:
+        return [f"{self.node.name}:{s.argument}:{s.position}" for s in self.output_slots()]
+
+    def input_shape(self, index: int) -> Any:
+        return self._view.shapes.tensor(self.node.input[index]).shape
+
+    def output_shape(self, index: int = 0) -> Any:
+        return self._view.shapes.tensor(self.output_references()[index]).shape
+
+    def constant(self, index: int) -> Any:
+        producer = self.producer(index)
+        if producer is None:
+            return None
+        if producer.type == "Const":
+            return tf.make_ndarray(producer.attr("value"))
+        return tf.get_static_value(self._view.shapes.tensor(self.node.input[index]))
+
+    def producer(self, index: int) -> NodeOp | None:
+        node = self._view.nodes.get(node_name(self.node.input[index]))
+        return None if node is None or op_defs.find(node.op) is None else NodeOp(node, self._view)
+
+    def is_sole_consumer(self, index: int) -> bool:
+        return self._view.uses[node_name(self.node.input[index])] == 1

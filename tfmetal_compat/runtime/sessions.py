@@ -1,0 +1,51 @@
+"""TensorFlow 1 sessions, whose graphs never pass the execution hook."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.client import session
+from tensorflow.python.eager import context
+
+from tfmetal_compat import notices
+from tfmetal_compat.patches import Patches
+from tfmetal_compat.runtime import devices
+
+
+def watch(patches: Patches, protect_activations: bool) -> None:
+    def create(
+        original: Callable[..., None],
+        self: Any,
+        target: Any = "",
+        graph: Any = None,
+        config: Any = None,
+    ) -> None:
+        if _may_use_metal(config):
+            message = "a tf.compat.v1.Session gets none of the fixes"
+            if protect_activations:
+                config = _without_fusion(config)
+                message = (
+                    "a tf.compat.v1.Session runs with the plugin's graph pass off, which keeps its "
+                    "activations; it gets none of the other fixes"
+                )
+            notices.warn(f"{message}. Use tf.function to get them.", topic="session")
+        original(self, target, graph, config)
+
+    patches.wrap(session.BaseSession, "__init__", create)
+
+
+def _may_use_metal(config: Any) -> bool:
+    if config is not None and not isinstance(config, tf.compat.v1.ConfigProto):
+        return False  # TensorFlow will say what is wrong with it.
+    return (config is None or config.device_count.get("GPU", 1) > 0) and devices.has_metal()
+
+
+def _without_fusion(config: Any) -> Any:
+    result = tf.compat.v1.ConfigProto()
+    result.CopyFrom(context.context().config if config is None else config)
+    options = result.graph_options.rewrite_options
+    # Without the plugin's pass, TensorFlow's own would wake up and take the device for CUDA.
+    options.use_plugin_optimizers = options.remapping = options.layout_optimizer = options.OFF
+    return result

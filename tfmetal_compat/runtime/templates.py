@@ -1,0 +1,70 @@
+"""Turns a rule's TensorFlow code into nodes that can stand in for one node."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfmetal_compat.runtime import functions, op_defs
+from tfmetal_compat.runtime.function_view import NodeOp
+from tfmetal_compat.runtime.functions import FunctionDef
+from tfmetal_compat.runtime.rules import Rule
+
+
+class Template(NamedTuple):
+    definition: FunctionDef
+    # The traces whose inner functions, such as a loop's body, the nodes call. TensorFlow
+    # unregisters those when the trace is collected.
+    owners: list[Any]
+
+
+def replaced_inputs(rule: Rule, op: NodeOp) -> list[tuple[NodeOp, int]]:
+    """What `lower` receives, each as an op and the index of one of its inputs."""
+    inputs = [(op, index) for index in range(len(op.input_slots()))]
+    producer = op.producer(0) if rule.absorbs_producer else None
+    if producer is not None:
+        inputs[:1] = [(producer, index) for index in range(len(producer.input_slots()))]
+    return inputs
+
+
+def key(rule: Rule, op: NodeOp) -> Hashable:
+    """Equal for nodes that can share a template."""
+    inputs = replaced_inputs(rule, op)
+    nodes = [owner.node for owner in dict.fromkeys([op, *(owner for owner, _ in inputs)])]
+    attrs = [
+        (node.op, name, node.attr[name].SerializeToString())
+        for node in nodes
+        for name in sorted(node.attr)
+        if not name.startswith("_")
+    ]
+    shapes = []
+    if rule.static_shapes:
+        shapes += [owner.input_shape(index) for owner, index in inputs]
+        shapes += [op.output_shape(index) for index in range(len(op.output_slots()))]
+    variant = rule.variant(op) if rule.variant else None
+    return rule, op.type, op.site, op.on_gpu, tuple(attrs), repr(shapes), repr(variant)
+
+
+def trace(rule: Rule, op: NodeOp) -> Template:
+    specs = [
+        tf.TensorSpec(
+            owner.input_shape(index) if rule.static_shapes else None,
+            owner.input_slots()[index].dtype,
+        )
+        for owner, index in replaced_inputs(rule, op)
+    ]
+    pending = [op]  # Emptied by the trace, so that a kept one does not hold the whole function.
+
+    def lowered(*inputs: Any) -> list[Any]:
+        return op_defs.as_outputs(rule.lower(pending.pop(), *inputs))
+
+    with functions.tape_stopped(), tf.device(None):
+        concrete = tf.function(lowered, autograph=False).get_concrete_function(*specs)
+    expected, found = [s.dtype for s in op.output_slots()], [t.dtype for t in concrete.outputs]
+    if found != expected or concrete.captured_inputs:
+        raise TypeError(f"its rule gives {found} for {expected}, or captures an eager tensor")
+    definition = functions.fetch(tf.compat.as_str(concrete.name))
+    calls = any(op_defs.function_attrs(node.op) for node in definition.node_def)
+    return Template(definition, [concrete] if calls else [])
