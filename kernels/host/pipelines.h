@@ -1,0 +1,13 @@
+// Compiles the shaders once for each GPU, and each kernel's pipeline when it is first used.
+#pragma once
+
+#include <string>
+
+#include "objc.h"
+
+namespace compat {
+
+// The MTLComputePipelineState of a kernel, which the cache owns. Needs an autorelease pool.
+objc::Id Pipeline(objc::Id device, const std::string& kernel);
+
+}  // namespace compat

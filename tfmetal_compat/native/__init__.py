@@ -1,0 +1,1 @@
+"""Builds, caches and loads the Metal kernels, whose sources are in kernels/."""
