@@ -7,6 +7,7 @@ Needs 40 GB of GPU memory for the check past 2^32 elements. Exits with 1 if a ta
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Iterator
 
@@ -55,14 +56,18 @@ def every_value(dtype: torch.dtype) -> Iterator[torch.Tensor]:
 def worst_ulp(got: torch.Tensor, exact: torch.Tensor) -> float:
     """Infinite if a NaN or an infinity is lost or invented. Subnormal results may be flushed."""
     limits = torch.finfo(got.dtype)
-    rounded, got = exact.to(got.dtype), got.double()
+    got = got.double()
     if not torch.equal(got.isnan(), exact.isnan()) or not got[exact.isinf()].isinf().all():
         return float("inf")
-    ulp = torch.exp2((exact.frexp().exponent - 1).double()) * limits.eps
+    top = 2.0 ** math.ceil(math.log2(limits.max))  # An overflow counts as the next number up.
+    got, exact = got.clamp(-top, top), exact.clamp(-top, top)
+    ulp = (
+        torch.exp2((exact.clamp(-limits.max, limits.max).frexp().exponent - 1).double())
+        * limits.eps
+    )
     error = (got - exact).abs() / ulp
     subnormal = (exact.abs() < limits.tiny) & (got.abs() <= limits.tiny)
-    overflowed = got.isinf() & (got == rounded)
-    return float(error.masked_fill(subnormal | exact.isnan() | overflowed, 0).max())
+    return float(error.masked_fill(subnormal | exact.isnan(), 0).max())
 
 
 def measure(kernels: Kernels, op: str, dtype: torch.dtype) -> float:

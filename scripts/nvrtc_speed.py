@@ -81,7 +81,9 @@ def measure(kernels: Kernels, dtype: torch.dtype) -> dict[str, Speed]:
     speeds = {op: compare(op, (x,), PYTORCH[op]) for op in ACTIVATIONS}
     speeds.update({op: compare(op, (dy, x), PYTORCH[op]) for op in GRADIENTS})
     for op in ACTIVATIONS:
-        speeds[f"Bias{op}"] = compare(f"Bias{op}", (x, bias), lambda x, b, op=op: PYTORCH[op](x + b))
+        speeds[f"Bias{op}"] = compare(
+            f"Bias{op}", (x, bias), lambda x, b, op=op: PYTORCH[op](x + b)
+        )
     return speeds
 
 
@@ -99,7 +101,9 @@ def report(speeds: dict[str, dict[str, Speed]]) -> bool:
         ("Geometric mean / PyTorch's one kernel", statistics.geometric_mean(single), 1.0),
         ("Slowest bias plus activation / PyTorch's two passes", min(fused), 1.8),
     ]
-    met = [verdict(label, value, f"at least {goal}", value >= goal) for label, value, goal in results]
+    met = [
+        verdict(label, value, f"at least {goal}", value >= goal) for label, value, goal in results
+    ]
     return all(met)
 
 

@@ -5,8 +5,8 @@ namespace compat {
 
 enum {
   kPackBytes = 16,  // What a thread moves with one load or store.
-  kElementsPerThread = 8,
-  kThreadsPerGroup = 256,
+  kElementsPerThread = 16,
+  kThreadsPerGroup = 128,
   kMaxGroups = 1048576,  // Beyond this, each thread takes more elements.
 };
 

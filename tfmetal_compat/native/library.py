@@ -1,0 +1,54 @@
+"""Loads the host library, and calls its ops."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from tfmetal_compat import environment
+from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.native import build, sources
+
+_lock = threading.Lock()
+_module: Any = None
+
+
+def apple_plugin() -> Path:
+    """The loaded plugin that has Apple's Metal stream. TensorFlow must have been imported."""
+    if environment.installed_version(*environment.COMMUNITY_PLUGINS) is None:
+        for path in environment.plugin_libraries():
+            if _has_stream_class(path):
+                return path
+    raise UnavailableError("the plugin is not Apple's tensorflow-metal")
+
+
+def load() -> None:
+    """Registers the ops with TensorFlow, once. The first call on a machine builds them."""
+    import tensorflow as tf
+
+    global _module
+    with _lock:
+        if _module is None:
+            try:
+                _module = tf.load_op_library(str(build.library_path(apple_plugin())))
+            except (OSError, tf.errors.OpError) as error:
+                raise UnavailableError(f"the library cannot be loaded: {error}") from error
+
+
+def call(op: str, *inputs: Any, **attrs: Any) -> Any:
+    """Runs or traces one of `sources.kernel_ops()`. It has a GPU kernel only, and no gradient."""
+    load()
+    return getattr(_module, sources.OP_PREFIX + op)(**dict(zip("ab", inputs)), **attrs)
+
+
+def _has_stream_class(plugin: Path) -> bool:
+    try:
+        # The search covers the libraries that the plugin links, the Objective-C runtime among them.
+        get_class = ctypes.CDLL(str(plugin), mode=os.RTLD_NOLOAD).objc_getClass
+    except (OSError, AttributeError):
+        return False
+    get_class.restype = ctypes.c_void_p
+    return bool(get_class(b"MetalStreamWrapper"))
