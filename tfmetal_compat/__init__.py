@@ -18,7 +18,7 @@ from tfmetal_compat.shim import disable, enable, status
 __all__ = ["__version__", "disable", "enable", "status"]
 
 # These need TensorFlow or Keras, so they load on first use.
-_LAZY = {"AdamW": "fixes.adamw", "StallWatchdog": "stalls"}
+_LAZY = {"AdamW": "fixes.adamw", "LegacyAdamW": "fixes.adamw", "StallWatchdog": "stalls"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,33 @@
+"""Where each Keras release keeps its optimizers."""
+
+from __future__ import annotations
+
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from tfmetal_compat import keras_modules
+
+WITH_LEGACY_TWIN = ("Adadelta", "Adagrad", "Adam", "Adamax", "Ftrl", "Nadam", "RMSprop", "SGD")
+WITHOUT_LEGACY_TWIN = ("AdamW", "Adafactor", "Lion")
+
+
+@cache
+def current(keras: ModuleType) -> dict[str, Any]:
+    """This release's optimizers, the legacy ones aside, by their lower-case names."""
+    found = {}
+    for name in (*WITH_LEGACY_TWIN, *WITHOUT_LEGACY_TWIN):
+        for package in ("optimizers.optimizer_experimental", "optimizers"):  # 2.11, and later.
+            try:
+                module = keras_modules.source_module(keras, f"{package}.{name.lower()}")
+            except ModuleNotFoundError:
+                continue
+            found[name.lower()] = getattr(module, name)
+            break
+    return found
+
+
+def public_modules(keras: ModuleType, path: str) -> list[str]:
+    """The names under which Keras 2 may export a module. Each is a module object of its own."""
+    roots = ("", ".api._v1.keras", ".api._v2.keras")
+    return [*(f"{keras.__name__}{root}.{path}" for root in roots), f"tensorflow.keras.{path}"]
