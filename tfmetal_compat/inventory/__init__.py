@@ -1,0 +1,1 @@
+"""Judges a Python environment from its files: shared by the doctor and the plugin guard."""
