@@ -1,0 +1,134 @@
+"""Says why this environment does not work, and gives the command that mends it.
+
+It never imports TensorFlow itself, so it works when TensorFlow does not. The exit code is 1 if a
+check ends in an error or --explain recognizes one; warnings leave it at 0.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from tfmetal_compat import environment
+from tfmetal_compat.cli import options
+from tfmetal_compat.doctor.examine import examine
+from tfmetal_compat.doctor.explain import explain
+from tfmetal_compat.doctor.results import Report, Verdict
+from tfmetal_compat.doctor.subject import TIMEOUT, Subject
+from tfmetal_compat.errors import InputError
+from tfmetal_compat.inventory.sites import Inventory, site_folder
+from tfmetal_compat.report import doctor as views
+from tfmetal_compat.report import explanations, output
+
+EXAMPLES = """\
+examples:
+  tfmetal-compat doctor
+  tfmetal-compat doctor --markdown | pbcopy
+  tfmetal-compat doctor --site-packages ~/project/.venv
+  python train.py 2>&1 | tfmetal-compat doctor --explain"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    subject = parser.add_mutually_exclusive_group()
+    subject.add_argument(
+        "--site-packages",
+        metavar="DIR",
+        help="judge another environment from its files alone, as a Mac would load them",
+    )
+    subject.add_argument(
+        "--explain",
+        nargs="?",
+        const="-",
+        metavar="FILE",
+        help="explain the errors in a traceback or a log (default: standard input)",
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="leave out the checks that need a child process"
+    )
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=TIMEOUT,
+        metavar="SECONDS",
+        help="the time limit for each child process (default: %(default)g)",
+    )
+    options.add_json_option(parser)
+    parser.add_argument(
+        "--markdown",
+        nargs="?",
+        const="-",
+        metavar="PATH",
+        type=options.report_path,
+        help="write Markdown for a bug report, home folder masked (default: standard output)",
+    )
+    options.add_simulator_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.json is not None and arguments.json == arguments.markdown:
+        raise InputError("--json and --markdown cannot both write to the same place.")
+    runs_nothing = arguments.explain is not None or arguments.site_packages is not None
+    if runs_nothing and (arguments.simulate or arguments.faults is not None):
+        raise InputError("--explain and --site-packages run nothing, so they take no simulator.")
+    quiet = "-" in (arguments.json, arguments.markdown)
+    if arguments.explain is None:
+        report = _examine(arguments, quiet)
+    else:
+        report = _explain(arguments.explain, quiet)
+    if arguments.json:
+        output.write_json(arguments.json, views.as_json(report))
+    if arguments.markdown:
+        output.write_report(arguments.markdown, views.as_markdown(report))
+    return report.exit_code
+
+
+def _examine(arguments: argparse.Namespace, quiet: bool) -> Report:
+    folder = None if arguments.site_packages is None else site_folder(arguments.site_packages)
+    variables = options.device_environment(arguments)
+    subject = Subject(Inventory(folder), variables, timeout=arguments.timeout)
+    report = Report(subject.describe())
+    console = output.console()
+    console.quiet = quiet
+    views.print_heading(console, report)
+    for name, verdict in examine(subject, quick=arguments.quick):
+        report.checks[name] = verdict
+        views.print_check(console, name, verdict)
+    console.print(f"\n{views.summary(report)}")
+    return report
+
+
+def _explain(source: str, quiet: bool) -> Report:
+    findings = explain(_read(source))
+    if not quiet:
+        nothing = "No known error in this text. `tfmetal-compat doctor` checks the environment.\n"
+        sys.stdout.write(explanations.as_text(findings) or nothing)
+    checks = {f.name: Verdict("error", f'"{f.evidence}": {f.cause}', f.remedy) for f in findings}
+    return Report(environment.describe(), checks)
+
+
+def _read(source: str) -> bytes:
+    if source != "-":
+        try:
+            data = Path(source).expanduser().read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read {source!r}: {error.strerror or error}.") from error
+    elif sys.stdin is None:
+        data = b""
+    else:
+        if sys.stdin.isatty():
+            print("Paste the error, then press Ctrl-D on an empty line.", file=sys.stderr)
+        data = sys.stdin.buffer.read()
+    if not data.strip():
+        where = "Standard input" if source == "-" else repr(source)
+        raise InputError(f"{where} is empty. Errors go to standard error: pipe them with 2>&1.")
+    return data
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) <= 86_400:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds between 0 and 86400")

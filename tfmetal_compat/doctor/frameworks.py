@@ -1,0 +1,59 @@
+"""Checks of whether PyTorch and JAX see the GPU. They warn at most: TensorFlow needs neither."""
+
+from __future__ import annotations
+
+import importlib.util
+
+from tfmetal_compat import isolation
+from tfmetal_compat.doctor.results import Verdict
+from tfmetal_compat.doctor.subject import Subject
+from tfmetal_compat.doctor.trials import Sighting
+from tfmetal_compat.inventory import remedies
+
+
+def pytorch(subject: Subject) -> Verdict:
+    if not _is_installed("torch"):
+        return Verdict("skipped", "PyTorch is not installed.")
+    upgrade = remedies.install(subject.inventory, "--upgrade", "torch")
+    seen = _ask(subject, "pytorch")
+    return _common_verdict(subject, "PyTorch", seen) or Verdict(
+        "warning", f"PyTorch cannot use the GPU: {seen.problem}", upgrade
+    )
+
+
+def jax(subject: Subject) -> Verdict:
+    if not _is_installed("jax"):
+        return Verdict("skipped", "JAX is not installed.")
+    inventory, seen = subject.inventory, _ask(subject, "jax")
+    for variable in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME"):
+        if not seen.device and subject.variables.get(variable, "").lower() == "cpu":
+            return Verdict("warning", f"{variable} keeps JAX on the CPU.", f"unset {variable}")
+    why = seen.problem if inventory.find("jax-metal") else "jax-metal is not installed."
+    return _common_verdict(subject, "JAX", seen) or Verdict(
+        "warning",
+        f"JAX cannot use the GPU: {why}",
+        remedies.install(inventory, *remedies.JAX_WITH_METAL),
+    )
+
+
+def _is_installed(module: str) -> bool:
+    spec = importlib.util.find_spec(module)
+    return spec is not None and spec.origin is not None
+
+
+def _ask(subject: Subject, trial: str) -> Sighting:
+    function = f"tfmetal_compat.doctor.trials:{trial}"
+    outcome = isolation.call(function, timeout=subject.timeout, env=subject.variables)
+    return outcome.value if outcome.ok else Sighting(None, outcome.message.partition("\n")[0])
+
+
+def _common_verdict(subject: Subject, name: str, seen: Sighting) -> Verdict | None:
+    if seen.device:
+        return Verdict("ok", f"{name} runs an op on the GPU ({seen.device}).")
+    if subject.machine.is_under_rosetta:
+        message = f"{name} cannot use the GPU from an Intel Python under Rosetta."
+        return Verdict("warning", message, remedies.new_environment())
+    if subject.machine.macos is None:
+        message = f"{name} cannot use Apple's GPU, since this is not a Mac: {seen.problem}"
+        return Verdict("warning", message)
+    return None

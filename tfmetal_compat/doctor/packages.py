@@ -1,0 +1,118 @@
+"""Checks of TensorFlow's own files, and of the packages that it requires."""
+
+from __future__ import annotations
+
+import contextlib
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+
+from tfmetal_compat.doctor.results import Verdict
+from tfmetal_compat.doctor.subject import Subject
+from tfmetal_compat.inventory import remedies
+from tfmetal_compat.inventory.distributions import Distribution, normalized, parse_version
+from tfmetal_compat.inventory.sites import is_stub
+
+_NO_TENSORFLOW = Verdict("skipped", "TensorFlow is not installed.")
+_ON_A_MAC = {
+    "os_name": "posix",
+    "sys_platform": "darwin",
+    "platform_system": "Darwin",
+    "platform_machine": "arm64",
+}
+_FIRST_FOR_NUMPY_2 = (2, 18)  # Older releases fail with it, though some declare no upper bound.
+
+
+def tensorflow(subject: Subject) -> Verdict:
+    inventory = subject.inventory
+    found = inventory.tensorflow
+    if found is None:
+        where = f" in {inventory.folder}" if subject.is_files_only else ""
+        remedy = (
+            remedies.working_pair(inventory)
+            if subject.is_for_mac
+            else remedies.install(inventory, "tensorflow")
+        )
+        return Verdict("error", f"TensorFlow is not installed{where}.", remedy)
+    if len({each.version for each in inventory.tensorflows}) > 1:
+        both = " and ".join(map(str, inventory.tensorflows))
+        remedy = remedies.one_tensorflow(inventory)
+        if all(is_stub(each) for each in inventory.tensorflows if each is not found):
+            message = f"{both} are both installed. Only {found} holds code; the other misleads pip."
+            return Verdict("warning", message, remedy)
+        return Verdict(
+            "error", f"{both} are both installed, under the one name `tensorflow`.", remedy
+        )
+    if "tensorflow/__init__.py" in found.files and not (found.site / "tensorflow").is_dir():
+        message = f"{found} is listed as installed, but its files are gone."
+        return Verdict("warning", message, remedies.reinstall(inventory, found))
+    return Verdict("ok", f"{found}.")
+
+
+def numpy(subject: Subject) -> Verdict:
+    return _accepted(subject, "numpy")
+
+
+def keras(subject: Subject) -> Verdict:
+    return _accepted(subject, "keras")
+
+
+def others(subject: Subject) -> Verdict:
+    """A warning at most: TensorFlow often works beside packages that it declares unfit."""
+    inventory = subject.inventory
+    if inventory.tensorflow is None:
+        return _NO_TENSORFLOW
+    unfit = {
+        f"{name}{wanted}": installed
+        for name, wanted in _requirements(subject, inventory.tensorflow).items()
+        if name not in ("numpy", "keras") and not name.startswith("tensorflow-macos")
+        if (installed := inventory.find(name)) and not _fits(installed, wanted)
+    }
+    if not unfit:
+        return Verdict("ok", "No other package is outside the range that TensorFlow requires.")
+    message = f"TensorFlow requires other versions of: {', '.join(map(str, unfit.values()))}."
+    return Verdict("warning", message, remedies.install(inventory, *unfit))
+
+
+def _accepted(subject: Subject, name: str) -> Verdict:
+    inventory = subject.inventory
+    tensorflow, installed = inventory.tensorflow, inventory.find(name)
+    if tensorflow is None:
+        return _NO_TENSORFLOW
+    wanted = _requirements(subject, tensorflow).get(name)
+    if wanted is None:
+        return Verdict("skipped", f"{tensorflow} does not say which {name} it needs.")
+    remedy = remedies.install(inventory, f"{name}{wanted}")
+    if installed is None:
+        return Verdict("warning", f"TensorFlow needs {name}, which is not installed.", remedy)
+    if not _fits(installed, wanted):
+        message = f"TensorFlow {tensorflow.version} rejects {installed}: it needs {name}{wanted}."
+        return Verdict("error", message, remedy)
+    return Verdict("ok", f"{installed} suits TensorFlow {tensorflow.version}.")
+
+
+def _requirements(subject: Subject, tensorflow: Distribution) -> dict[str, SpecifierSet]:
+    """What TensorFlow requires on the examined system, by name."""
+    markers = {"extra": ""}
+    if subject.is_files_only:
+        markers.update(_ON_A_MAC)
+        if subject.inventory.python:
+            markers["python_version"] = subject.inventory.python
+            markers["python_full_version"] = f"{subject.inventory.python}.0"
+    found: dict[str, SpecifierSet] = {}
+    for line in tensorflow.requires:
+        with contextlib.suppress(InvalidRequirement):
+            requirement = Requirement(line)
+            if requirement.marker is None or requirement.marker.evaluate(markers):
+                name = normalized(requirement.name)
+                found[name] = found.get(name, SpecifierSet()) & requirement.specifier
+    if () < tensorflow.release < _FIRST_FOR_NUMPY_2:
+        declared = found.setdefault("numpy", SpecifierSet())
+        if "2.0.0" in declared:
+            found["numpy"] = declared & "<2"
+    return found
+
+
+def _fits(installed: Distribution, wanted: SpecifierSet) -> bool:
+    version = parse_version(installed.version)
+    return version is None or wanted.contains(version, prereleases=True)

@@ -1,0 +1,98 @@
+"""Checks of the Metal plugin's version and files."""
+
+from __future__ import annotations
+
+import os
+
+from tfmetal_compat.doctor.results import Verdict
+from tfmetal_compat.doctor.subject import Subject
+from tfmetal_compat.inventory import binaries, links, remedies
+from tfmetal_compat.inventory.distributions import Distribution
+from tfmetal_compat.inventory.sites import Inventory
+
+_NO_PLUGIN = Verdict("skipped", "The Metal plugin is not installed.")
+
+
+def version(subject: Subject) -> Verdict:
+    inventory = subject.inventory
+    plugin, tensorflow = inventory.plugin, inventory.tensorflow
+    if tensorflow is None:
+        return Verdict("skipped", "TensorFlow is not installed.")
+    if subject.simulated_faults is not None and not (plugin and plugin.owner):
+        return Verdict("skipped", "The simulator stands in for the plugin.")
+    if plugin is None:
+        if not subject.is_for_mac:
+            return _NO_PLUGIN
+        message = "tensorflow-metal is not installed, so TensorFlow runs on the CPU."
+        return Verdict("warning", message, remedies.working_pair(inventory))
+    if plugin.owner is None:
+        message = f"No installed package owns {plugin.path}, so its version is unknown."
+        return Verdict("warning", message, remedies.working_pair(inventory))
+    if not plugin.is_apples:
+        message = f"{plugin.owner} is the community's plugin; the table covers only Apple's."
+        return Verdict("warning", message, remedies.working_pair(inventory))
+    pair = inventory.pair(plugin)
+    if pair is None:
+        return _outside_the_table(inventory, plugin.owner, tensorflow)
+    if pair.error is None:
+        return Verdict("ok", f"{plugin.owner} loads with TensorFlow {tensorflow.version}.")
+    return Verdict(
+        "error",
+        f"{plugin.owner} loads with TensorFlow {links.tensorflow_range(pair.plugin)}, not "
+        f'{tensorflow.version}: `import tensorflow` fails with "{pair.error}".',
+        remedies.working_pair(inventory),
+    )
+
+
+def copies(subject: Subject) -> Verdict:
+    inventory = subject.inventory
+    plugins = inventory.plugins
+    if len(plugins) > 1:
+        return Verdict(
+            "error",
+            f"TensorFlow finds {len(plugins)} copies of the Metal plugin, and loading the second "
+            f"aborts it: {'; '.join(map(str, plugins))}.",
+            remedies.remove_copies(inventory, plugins[1:]),
+        )
+    names = remedies.metal_distributions(inventory)
+    if len({each.site for each in map(inventory.find, names) if each}) < len(names):
+        return Verdict(
+            "error",
+            f"{' and '.join(names)} are both installed, and each overwrites the other's library.",
+            remedies.working_pair(inventory),
+        )
+    return Verdict("ok", "The Metal plugin is installed once.") if inventory.plugin else _NO_PLUGIN
+
+
+def file(subject: Subject) -> Verdict:
+    inventory = subject.inventory
+    plugin = inventory.plugin
+    if plugin is None:
+        return _NO_PLUGIN
+    remedy = (
+        remedies.reinstall(inventory, plugin.owner)
+        if plugin.owner
+        else remedies.working_pair(inventory)
+    )
+    if not os.path.isfile(plugin.path):
+        message = f"{plugin.path} is missing, so TensorFlow runs on the CPU."
+        return Verdict("warning", message, remedy)
+    if binaries.is_truncated(plugin.path):
+        return Verdict("error", f"{plugin.path} is truncated.", remedy)
+    if plugin.is_altered:
+        return Verdict("warning", f"{plugin.path} has changed since it was installed.", remedy)
+    return Verdict("ok", f"{plugin.path}")
+
+
+def _outside_the_table(
+    inventory: Inventory, plugin: Distribution, tensorflow: Distribution
+) -> Verdict:
+    first, last = links.pairs()[0], links.pairs()[-1]
+    covered = links.series_range([pair.tensorflow for pair in links.pairs()])
+    return Verdict(
+        "warning",
+        f"Whether {plugin} loads with TensorFlow {tensorflow.version} is unknown: the table covers "
+        f"plugin {first.plugin} to {last.plugin} and the releases of TensorFlow "
+        f"{covered}. If it does not, the command installs the nearest pair that does.",
+        remedies.working_pair(inventory),
+    )

@@ -1,0 +1,72 @@
+"""Checks of environment variables."""
+
+from __future__ import annotations
+
+import re
+import shlex
+
+from tfmetal_compat.doctor.results import Verdict
+from tfmetal_compat.doctor.subject import Subject
+from tfmetal_compat.inventory import remedies
+
+_LEGACY = "TF_USE_LEGACY_KERAS"
+_LEGACY_ON = ("true", "True", "1")  # The only spellings that TensorFlow knows.
+_FIRST_WITH_LEGACY_SWITCH = (2, 15)
+_ASKS_FOR_XLA = re.compile(
+    r"--tf_xla_auto_jit=(?!0$|-1$).*|--tf_xla_(enable_xla_devices|compile_on_demand)(=true|=1)?"
+)
+_FOR_CUDA = re.compile(r"--xla_gpu_.*")
+
+
+def legacy_keras(subject: Subject) -> Verdict:
+    inventory = subject.inventory
+    tensorflow, tf_keras = inventory.tensorflow, inventory.find("tf-keras")
+    value = subject.variables.get(_LEGACY, "")
+    if not value or value.lower() in ("0", "false"):
+        return Verdict("ok", f"{_LEGACY} is off.")
+    if tensorflow is None or tensorflow.release < _FIRST_WITH_LEGACY_SWITCH:
+        return Verdict("ok", f"{_LEGACY} is set, and only TensorFlow 2.15 and later read it.")
+    if value not in _LEGACY_ON:
+        message = f"TensorFlow ignores {_LEGACY}={value}: it knows only {', '.join(_LEGACY_ON)}."
+        return Verdict("warning", message, f"export {_LEGACY}=1")
+    remedy = remedies.install(inventory, remedies.in_step("tf-keras", tensorflow.release))
+    if tf_keras is None:
+        message = f"{_LEGACY} is set, but tf_keras is not installed, so tf.keras cannot load."
+        return Verdict("error", message, remedy)
+    if tf_keras.release[:2] != tensorflow.release[:2]:
+        message = f"{_LEGACY} selects {tf_keras}, which is not for TensorFlow {tensorflow.version}."
+        return Verdict("warning", message, remedy)
+    return Verdict("ok", f"{_LEGACY} selects {tf_keras}.")
+
+
+def xla_flags(subject: Subject) -> Verdict:
+    messages, commands = [], []
+    for variable, pattern, why in (
+        ("TF_XLA_FLAGS", _ASKS_FOR_XLA, "turns on XLA, which the Metal plugin cannot run"),
+        ("XLA_FLAGS", _FOR_CUDA, "steers XLA on NVIDIA and AMD cards, and does nothing for Metal"),
+    ):
+        flags = subject.variables.get(variable, "").split()
+        unfit = [flag for flag in flags if pattern.fullmatch(flag)]
+        if unfit:
+            rest = " ".join(flag for flag in flags if flag not in unfit)
+            messages.append(f"{variable} has {' '.join(unfit)}, which {why}.")
+            commands.append(
+                f"export {variable}={shlex.quote(rest)}" if rest else f"unset {variable}"
+            )
+    if messages:
+        return Verdict("warning", " ".join(messages), " && ".join(commands))
+    return Verdict("ok", "No flag turns on XLA.")
+
+
+def cuda_visible_devices(subject: Subject) -> Verdict:
+    value = subject.variables.get("CUDA_VISIBLE_DEVICES")
+    if value is None:
+        return Verdict("ok", "CUDA_VISIBLE_DEVICES is not set.")
+    if re.match(r"\s*(\d|GPU-|MIG-)", value):
+        return Verdict("ok", f"CUDA_VISIBLE_DEVICES={value} has no effect on Metal.")
+    return Verdict(
+        "warning",
+        f"CUDA_VISIBLE_DEVICES={shlex.quote(value)} does not hide the Metal GPU. To train on the "
+        "CPU, call tf.config.set_visible_devices([], 'GPU') first.",
+        "unset CUDA_VISIBLE_DEVICES",
+    )
