@@ -9,9 +9,10 @@ verdict = probes.verdict("name", decide, "testing this on the GPU, once")
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfmetal_compat import cache, environment, isolation, notices, settings
@@ -33,11 +34,22 @@ class Trial:
         self.provisional = False  # Set it if the verdict may not hold for good.
 
     def __call__(self, function: str, *arguments: Any, timeout: float) -> isolation.Outcome:
+        with self.session() as call:
+            return call(function, *arguments, timeout=timeout)
+
+    @contextlib.contextmanager
+    def session(self) -> Iterator[Callable[..., isolation.Outcome]]:
+        """Makes several calls in one child, which restarts after a crash."""
         env = {**os.environ, settings.MODE: "off", _IN_TRIAL: "1"}
         env.pop("TF_CONFIG", None)  # The child is no member of the user's cluster.
-        outcome = isolation.call(function, *arguments, timeout=timeout, env=env)
-        self.provisional |= outcome.status == "timeout"
-        return outcome
+        with isolation.Worker(env) as worker:
+
+            def call(function: str, *arguments: Any, timeout: float) -> isolation.Outcome:
+                outcome = worker.call(function, *arguments, timeout=timeout)
+                self.provisional |= outcome.status == "timeout"
+                return outcome
+
+            yield call
 
 
 def known(name: str, is_valid: Callable[[Verdict], bool] = lambda verdict: True) -> Verdict | None:

@@ -15,6 +15,7 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, core
 
 from tfmetal_compat.patches import Patches
+from tfmetal_compat.runtime import plugin_pass
 from tfmetal_compat.runtime.engine import Engine
 
 # Gets the name of each op or function that has run, and its outputs.
@@ -99,6 +100,8 @@ class Hook:
             handle: Any, device: str, name: Any, inputs: Any, attrs: Any, *rest: Any
         ) -> Any:
             def run(target: Any, target_attrs: Any) -> Any:
+                if engine is not None:  # Late, since making a twin can settle the route.
+                    target_attrs = plugin_pass.adjusted(target_attrs)
                 return _observed(
                     target, original(handle, device, target, inputs, target_attrs, *rest)
                 )

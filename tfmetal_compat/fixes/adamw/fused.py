@@ -67,7 +67,8 @@ class _FusedAdam:
         """Keras 2 compiles a function for each variable, which could share no coefficients."""
         if devices.type_of(variable.device) == "GPU":
             return optimizer._update_step(gradient, variable)
-        return super(self._class, optimizer)._update_step_xla(gradient, variable, key)
+        base: Any = super(self._class, optimizer)
+        return base._update_step_xla(gradient, variable, key)
 
     def decay(self, original: Callable[..., Any], optimizer: Any, variables: Any) -> Any:
         if optimizer.weight_decay is None or _uses_dtensor(optimizer):
