@@ -1,0 +1,125 @@
+"""What runs in the checker's child process."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import re
+import time
+from collections.abc import Collection
+from typing import Any
+
+import tensorflow as tf
+
+from tfmetal_compat import environment, settings
+from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.parity import execution, judging, program, steps
+from tfmetal_compat.parity.jobs import Device, Finding, Job
+from tfmetal_compat.runtime import executed
+
+# The device, or the CPU in its stead, declined the work and computed nothing.
+_DECLINED = re.compile(
+    "No OpKernel was registered|No registered '.*' OpKernel|Could not find device for node"
+    "|Cannot assign a device|Could not satisfy explicit device|Trying to access resource"
+    "|could not find registered platform|Could not find compiler for platform"
+    r"|only supports? (the )?ND?HWC",
+    re.IGNORECASE,
+)
+_expectation: tuple[Any, execution.Expectation] | None = None
+_placements: dict[Any, set[tuple[str, str]]] = {}
+
+
+def start() -> Device:
+    if not tf.config.list_physical_devices("GPU"):
+        raise UnavailableError(
+            "TensorFlow sees no GPU, so there is nothing to compare with the CPU. "
+            "`tfmetal-compat doctor` says why; `--simulate` checks a simulated METAL device."
+        )
+    tf.get_logger().setLevel(logging.ERROR)
+    tf.config.set_soft_device_placement(True)
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    with contextlib.suppress(ValueError, RuntimeError):  # Several children share the device.
+        for gpu in tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)
+    return Device(environment.describe(), executed.registered_kernels())
+
+
+def run(job: Job, banned: Collection[tuple[str, ...]] = ()) -> Finding | None:
+    """None if the job holds all the ops of something that is known to abort or hang."""
+    began = time.perf_counter()
+    try:
+        expected = _expect(job)
+    except execution.REFUSALS as error:
+        message = f"the CPU gives no reference: {_sentence(error)}"
+        return Finding(job, job.result("unsupported", message=message))
+    if banned and job.case.composite:
+        present = steps.ops_in(job, expected.inputs)
+        if any(present.issuperset(ops) for ops in banned if len(ops) == 1 or job.case.function):
+            return None
+    finding = _run_and_place(job, expected)
+    finding.result.seconds = round(time.perf_counter() - began, 4)
+    if job.case.gradient:
+        finding.upstream_shape = expected.inputs[program.UPSTREAM].shape
+    return finding
+
+
+def prepare(job: Job) -> set[str]:
+    """Does the CPU's part of a job, and names the ops in its graph."""
+    inputs = _expect(job).inputs
+    ops = steps.ops_in(job, inputs) if job.case.composite else set(job.case.ops)
+    return ops | job.case.setup_ops
+
+
+def take_apart(job: Job) -> list[Job]:
+    return steps.take_apart(job, _expect(job).inputs)
+
+
+def _expect(job: Job) -> execution.Expectation:
+    global _expectation  # A job's two modes follow each other.
+    key = (job.case.name, job.dtype, job.seed)
+    if _expectation is None or _expectation[0] != key or job.origin:
+        _expectation = key, execution.expect(job)
+    return _expectation[1]
+
+
+def _run_and_place(job: Job, expected: execution.Expectation) -> Finding:
+    # Raw, dtypes alone place an op. The fixes also go by shapes.
+    shapes = job.name if settings.mode() != "off" else execution.signature(job, expected.inputs)
+    key = (program.source(job.case), job.dtype, job.mode, shapes)
+    seen = key in _placements
+    with contextlib.nullcontext(executed.Execution()) if seen else executed.record(True) as record:
+        try:
+            finding = judging.judge(job, expected, execution.on_device(job, expected.inputs))
+        except execution.REFUSALS as error:
+            status = "unsupported" if _DECLINED.search(str(error)) else "error"
+            finding = Finding(job, job.result(status, message=_sentence(error)))
+    placed = _placements.get(key) or {(node.op, node.device) for node in record.nodes}
+    result = finding.result
+    if result.status in ("pass", "mismatch"):
+        _placements[key] = placed
+    result.device_ops, result.cpu_ops = (
+        tuple(sorted({op for op, side in placed if side == device} - executed.PLUMBING))
+        for device in ("GPU", "CPU")
+    )
+    if result.status == "pass" and not _ran_on_device(job, result.device_ops, result.cpu_ops):
+        result.status, result.excess = "cpu", None
+    return finding
+
+
+def _ran_on_device(job: Job, on_device: tuple[str, ...], on_cpu: tuple[str, ...]) -> bool:
+    case = job.case
+    if case.function and case.reaches:
+        return any(op in on_device for op in case.reaches)
+    if any(op in on_cpu and op not in on_device for op in case.ops):
+        return False
+    # The op may have been fused, or replaced by a fix. Setting up a variable does not count.
+    return any(op in case.ops or op not in case.setup_ops for op in on_device)
+
+
+def _sentence(error: Exception) -> str:
+    text = re.sub(r"\{\{.*?\}\}|\[Op:.*?\]( name: \S*)?|\[\[.*?\]\]", "", str(error), flags=re.S)
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if lines and lines[0].startswith("Graph execution error"):
+        told = [line for line in lines[1:] if not re.match(r"File |Detected at|Node: |\d+ ", line)]
+        lines = told[-1:] or lines
+    return f"{type(error).__name__}: {lines[0] if lines else ''}"[:300]

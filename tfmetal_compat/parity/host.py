@@ -1,0 +1,77 @@
+"""Raw ops as the CPU can run them: in any layout, and in float64 where a reference needs it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+_WINDOWED = ("Conv2D", "Conv3D", "DepthwiseConv2d", "MaxPool", "AvgPool")
+_REARRANGING = ("DepthToSpace", "SpaceToDepth")
+_FILTERS = ("filter", "filter_sizes")
+_SIZES = ("input_sizes", "orig_input_shape")
+_PER_AXIS = ("strides", "ksize", "dilations", "explicit_paddings")
+
+
+class HostOps:
+    """Stands in for `tf.raw_ops`."""
+
+    def __getattr__(self, op: str) -> Callable[..., Any]:
+        return functools.partial(call, op)
+
+
+def call(op: str, /, **arguments: Any) -> Any:
+    if op == "FusedBatchNormV3" and arguments["x"].dtype == tf.float64:
+        return _batch_norm(**arguments)
+    if needs_channels_last(op, arguments.get("data_format")):
+        return in_channels_last(op, arguments, getattr(tf.raw_ops, op))
+    return getattr(tf.raw_ops, op)(**arguments)
+
+
+def needs_channels_last(op: str, layout: str | None) -> bool:
+    return layout in ("NCHW", "NCDHW") and op.startswith(_WINDOWED + _REARRANGING)
+
+
+def in_channels_last(op: str, arguments: dict[str, Any], run: Callable[..., Any]) -> Any:
+    """The result of a channels-first op, from `run` with its arguments moved to channels last."""
+    layout = arguments["data_format"]
+    order = [0, *range(2, len(layout)), 1]
+    moved = {**arguments, "data_format": "".join(layout[axis] for axis in order)}
+    for name, value in arguments.items():
+        if name in _SIZES or (name in _PER_AXIS and tf.is_tensor(value)):
+            moved[name] = tf.gather(value, order)
+        elif name in _PER_AXIS:
+            each = len(value) // len(order)
+            moved[name] = [n for axis in order for n in value[axis * each : (axis + 1) * each]]
+        elif tf.is_tensor(value) and name not in _FILTERS:
+            moved[name] = tf.transpose(value, order)
+    result = run(**moved)
+    if "BackpropFilter" in op:
+        return result
+    return tf.transpose(result, [order.index(axis) for axis in range(len(order))])
+
+
+def _batch_norm(
+    x: Any,
+    data_format: str = "NHWC",
+    is_training: bool = True,
+    epsilon: float = 1e-4,
+    exponential_avg_factor: float = 1.0,
+    **moments: Any,
+) -> list[Any]:
+    scale, offset, mean, variance = (
+        tf.cast(moments[name], tf.float64) for name in ("scale", "offset", "mean", "variance")
+    )
+    channel = data_format.index("C")
+    kept = [mean, variance]
+    if is_training:
+        mean, variance = tf.nn.moments(x, [axis for axis in range(x.shape.rank) if axis != channel])
+        count = x.shape.num_elements() // x.shape[channel]
+        batch = [mean, variance * count / (count - 1)]
+        share = exponential_avg_factor
+        kept = batch if share == 1 else [old + share * (new - old) for old, new in zip(kept, batch)]
+    shape = [-1 if axis == channel else 1 for axis in range(x.shape.rank)]
+    factor = tf.reshape(scale * tf.math.rsqrt(variance + epsilon), shape)
+    return [(x - tf.reshape(mean, shape)) * factor + tf.reshape(offset, shape), *kept]

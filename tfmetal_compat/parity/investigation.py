@@ -1,0 +1,190 @@
+"""Runs jobs on the device, and traces each failure to the smallest thing that explains it."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import replace
+
+from tfmetal_compat.parity import selection
+from tfmetal_compat.parity.cases import all_cases, recurrent
+from tfmetal_compat.parity.cases.spec import LARGE
+from tfmetal_compat.parity.examiner import Examiner
+from tfmetal_compat.parity.jobs import Device, Finding, Job
+
+Ops = tuple[str, ...]
+Progress = Callable[[int, int, str], None]
+
+MANY_CALLS = 1000
+# What they get from their forward op is in the device's own form, so they cannot be run alone.
+_INSEPARABLE = ("FusedBatchNormGradV3", *recurrent.BACKWARD_OPS, *recurrent.FORWARD_OPS)
+_CLEARLY_WORSE = 3
+
+
+class Investigation:
+    """Its findings stay valid if `run` is interrupted."""
+
+    def __init__(
+        self,
+        examiners: Sequence[Examiner],
+        device: Device,
+        progress: Progress | None = None,
+        on_failure: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.findings: list[Finding] = []
+        self.skipped: list[str] = []
+        self._examiners, self._device = examiners, device
+        self._progress, self._on_failure = progress, on_failure
+        self._lock = threading.Lock()
+        self._wrong: dict[Ops, list[Finding]] = {}
+        self._banned: set[Ops] = set()  # Confirmed to abort or hang.
+        self._absent: set[tuple[Ops, str]] = set()  # Seen to have no kernel in that dtype.
+        self._examined: set[str] = set()
+        self._done = self._total = 0
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        self._total = len(jobs)
+        with ThreadPoolExecutor(len(self._examiners)) as pool:
+            running = []
+            try:
+                for stage in selection.in_stages(jobs):
+                    groups: queue.SimpleQueue[list[Job]] = queue.SimpleQueue()
+                    for group in stage:
+                        groups.put(group)
+                    crew = self._examiners[: len(stage)]
+                    running = [pool.submit(self._work, examiner, groups) for examiner in crew]
+                    for future in wait(running, return_when=FIRST_EXCEPTION).done:
+                        future.result()
+            except BaseException:
+                while True:  # A child may just be starting, so the order is repeated.
+                    for examiner in self._examiners:
+                        examiner.stop()
+                    if not wait(running, timeout=0.1).not_done:
+                        raise
+
+    def _work(self, examiner: Examiner, groups: queue.SimpleQueue[list[Job]]) -> None:
+        while True:
+            try:
+                group = groups.get_nowait()
+            except queue.Empty:
+                return
+            for job in group:
+                case = job.case
+                if (case.ops, job.dtype) not in self._absent or case.quick == case.modes:
+                    self._examine(examiner, job)
+                with self._lock:
+                    self._done += 1
+                    if self._progress:
+                        self._progress(self._done, self._total, case.ops[0])
+
+    def _examine(self, examiner: Examiner, job: Job) -> None:
+        case = job.case
+        finding = self._attempt(examiner, job)
+        if finding is None:
+            self.skipped.append(job.name)
+            return
+        if not case.composite:
+            self._examined.add(case.ops[0])
+        if finding.result.failed:
+            self._on_failure()
+            new = case.ops not in self._wrong
+            blamed = self._blame(examiner, finding)
+            if new and blamed == case.ops and not case.composite:
+                self._look_for_late_onset(examiner, finding)
+            self._convict(finding, blamed)
+            return
+        self.findings.append(finding)
+        alone = not case.composite and finding.result.status != "pass"
+        if alone and not self._device.has(case.ops[0], job.dtype):
+            self._absent.add((case.ops, job.dtype))
+
+    def _attempt(self, examiner: Examiner, job: Job, confirm: bool = True) -> Finding | None:
+        banned, case = tuple(self._banned), job.case
+        for ops in banned:
+            fuses = len(ops) == 1 or not case.exposed
+            if (fuses and selection.contains(case.ops, ops)) or case.setup_ops.issuperset(ops):
+                return None
+        return examiner.run(job, banned, confirm=confirm)
+
+    def _convict(self, finding: Finding, blamed: Ops) -> None:
+        finding.blamed = blamed
+        with self._lock:
+            self._wrong.setdefault(blamed, []).append(finding)
+            self.findings.append(finding)
+        if finding.confirmed:
+            self._banned.add(blamed)
+
+    def _blame(self, examiner: Examiner, finding: Finding) -> Ops:
+        job, case = finding.job, finding.job.case
+        for ops in sorted(self._wrong.copy(), key=len):
+            if len(ops) > 1 and job.mode == "graph" and selection.contains(case.ops, ops):
+                return ops
+        is_chain = len(case.ops) > 1 and case.function is None
+        if is_chain and job.mode == "graph" and self._is_due_to_fusion(examiner, finding):
+            return case.ops
+
+        involved = {*finding.result.device_ops, *finding.graph_ops, *case.setup_ops}
+        involved = involved.union(case.ops) if case.composite else involved.difference(case.ops)
+        known = [(op,) for op in sorted(involved) if (op,) in self._wrong]
+        for ops in known:
+            if any(_could_explain(earlier, finding) for earlier in self._wrong[ops]):
+                return ops
+        for part in self._parts(examiner, job, sorted(involved - self._examined)):
+            found = self._attempt(examiner, part, confirm=not finding.confirmed)
+            if found is not None and found.result.failed:
+                self._convict(found, part.case.ops)
+                return part.case.ops
+        if known:
+            return known[0]
+        if len(case.ops) > 1 or not case.composite:
+            return case.ops
+        inseparable = [op for op in _INSEPARABLE if op in involved - set(case.ops)]
+        if inseparable or not case.gradient:
+            return tuple(inseparable[:1]) or case.ops
+        return (*case.ops, *sorted(op for op in involved - set(case.ops) if op[0] != "_"))
+
+    def _is_due_to_fusion(self, examiner: Examiner, fused: Finding) -> bool:
+        """Whether the chain is right, or clearly less wrong, when it cannot be fused."""
+        case = fused.job.case
+        apart = replace(case, name=f"{case.name}/unfused", seed_name=case.name, exposed=True)
+        found = self._attempt(examiner, replace(fused.job, case=apart), not fused.confirmed)
+        if found is None or found.result.status not in ("pass", "cpu", "mismatch"):
+            return False
+        if not found.result.failed or fused.result.status != "mismatch":
+            return True
+        larger = (fused.result.excess or 0) > _CLEARLY_WORSE * (found.result.excess or 0)
+        return larger or fused.wrong > _CLEARLY_WORSE * (found.wrong + 1)
+
+    def _parts(self, examiner: Examiner, job: Job, unexamined: list[str]) -> Iterable[Job]:
+        """Jobs of one op each, any of which would explain this job's failure."""
+        for op in unexamined:
+            self._examined.add(op)
+            for case in all_cases():
+                fits = job.dtype in case.dtypes and job.mode in case.modes
+                if case.ops == (op,) and fits and not case.composite:
+                    yield replace(job, case=case)
+        if job.case.composite:
+            yield from examiner.take_apart(job)
+
+    def _look_for_late_onset(self, examiner: Examiner, failure: Finding) -> None:
+        """If what passed before fails now, the op goes wrong with the number of its calls."""
+        case = failure.job.case
+        if failure.result.status != "mismatch" or case.holders != {"tensor"} or case.distribution:
+            return
+        passed = (f for f in self.findings if f.job.case.ops == case.ops and not f.result.failed)
+        first = next(passed, None)
+        if first is not None:
+            name = f"{case.ops[0]}/many calls"
+            long = replace(first.job.case, name=name, repeats=MANY_CALLS)
+            long = replace(long, seed_name=first.job.case.name)
+            once = self._attempt(examiner, replace(first.job, case=replace(long, repeats=1)))
+            if once is not None and once.result.failed:
+                late = replace(once, job=replace(once.job, case=long), call=MANY_CALLS, late=True)
+                self._convict(late, case.ops)
+
+
+def _could_explain(earlier: Finding, later: Finding) -> bool:
+    same = (earlier.job.dtype, earlier.result.status) == (later.job.dtype, later.result.status)
+    return same and (earlier.result.size <= LARGE or later.result.size > LARGE)
