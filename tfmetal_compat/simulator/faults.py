@@ -25,6 +25,7 @@ FAULTS = {
     "integer_random": 'Integer random numbers with bounds raise "minval must be 0-D"',
     "slice_gradient": "The gradient of `x[i]` fills every row of a rank-5 tensor",
     "batch_norm_rank5": 'Fused batch normalization of rank 5 raises "input must be 4-dimensional"',
+    "optimizer_fusion_abort": 'An unfused optimizer update aborts with "Mutation::Apply error"',
     "conv_wide_channels": "Conv2D's output channels from 65,536 on land in channel 0 and up",
     "random_repeat": "RandomUniform gives the same numbers at each call",
     "sort_negative_zero": "Sorting float32 gives -0 beyond 16 values",

@@ -10,6 +10,7 @@ namespace {
 struct Match {
   const Node *contraction = nullptr, *bias = nullptr, *activation = nullptr;
   vector<const Node*> parts;  // Last one first.
+  size_t bias_input = 1;      // Grappler reorders the inputs of AddV2.
   bool past_barrier = false;
 };
 
@@ -29,12 +30,12 @@ bool CanFuse(const Node& contraction, const Node& bias) {
 }
 
 // The pattern that ends in `last`; its contraction is null if there is none.
-Match MatchFrom(const Graph& graph, const Node& last) {
+Match MatchFrom(const Graph& graph, const Node& last, size_t product_input) {
   Match match;
   const bool ignores_barriers = IsActivation(last) && Fault("fused_past_barrier");
-  const auto feeder = [&](const Node* consumer) {
+  const auto feeder = [&](const Node* consumer, size_t input) {
     match.parts.push_back(consumer);
-    const Node* node = graph.SoleFeeder(consumer, 0);
+    const Node* node = graph.SoleFeeder(consumer, input);
     for (; ignores_barriers && node && node->op == "Snapshot"; node = graph.SoleFeeder(node, 0)) {
       match.parts.push_back(node);
       match.past_barrier = true;
@@ -42,13 +43,14 @@ Match MatchFrom(const Graph& graph, const Node& last) {
     return node;
   };
   if (IsActivation(last)) match.activation = &last;
-  match.bias = match.activation ? feeder(&last) : &last;
+  match.bias = match.activation ? feeder(&last, 0) : &last;
   if (!match.bias || !OnGpu(*match.bias)) return {};
   if (ignores_barriers && match.bias->op == "AddV2")
     match.past_barrier = true;
-  else if (match.bias->op != "BiasAdd")
+  else if (match.bias->op != "BiasAdd" || product_input != 0)
     return {};
-  match.contraction = feeder(match.bias);
+  match.bias_input = 1 - product_input;
+  match.contraction = feeder(match.bias, product_input);
   if (!match.contraction || !CanFuse(*match.contraction, *match.bias)) return {};
   match.parts.push_back(match.contraction);
   return match;
@@ -60,7 +62,8 @@ Node FusedNode(const Match& match) {
   fused.name = match.parts[0]->name;
   fused.op = contraction.op == "Conv2D" ? "_FusedConv2D" : "_FusedMatMul";
   fused.device = contraction.device;
-  fused.inputs = {contraction.inputs[0], contraction.inputs[1], match.bias->inputs[1]};
+  const string& bias = match.bias->inputs[match.bias_input];
+  fused.inputs = {contraction.inputs[0], contraction.inputs[1], bias};
 
   Attrs given = contraction.attrs;
   string steps = Bytes(2, match.bias->op);
@@ -75,7 +78,7 @@ Node FusedNode(const Match& match) {
     given["transpose_b"] = BoolAttr(contraction.Number("adj_y"));
     fused.attrs[kBatchedAttr] = StringAttr(contraction.op);
     // With the bias first, MatMul's shape function gives up instead of inferring rank 2.
-    fused.inputs = {fused.inputs[2], fused.inputs[0], fused.inputs[1]};
+    fused.inputs = {bias, contraction.inputs[0], contraction.inputs[1]};
   }
   if (match.past_barrier) fused.attrs[kPastBarrierAttr] = BoolAttr(true);
 
@@ -96,7 +99,8 @@ void FuseContractions(Graph& graph) {
   for (bool with_activation : {true, false}) {
     for (const auto& [name, last] : graph.nodes()) {
       if (IsActivation(last) != with_activation || graph.IsChanged(last)) continue;
-      const Match match = MatchFrom(graph, last);
+      Match match = MatchFrom(graph, last, 0);
+      if (!match.contraction) match = MatchFrom(graph, last, 1);
       if (!match.contraction) continue;
       for (const Node* part : match.parts) graph.Remove(*part);
       graph.Replace(FusedNode(match));

@@ -31,6 +31,7 @@ Names NodesToPreserve(const TF_GrapplerItem* item) {
 
 void Optimize(void*, const TF_Buffer* in, const TF_GrapplerItem* item, TF_Buffer* out, TF_Status*) {
   Graph graph({static_cast<const char*>(in->data), in->length}, NodesToPreserve(item));
+  if (Fault("optimizer_fusion_abort")) AbortOnOptimizerUpdate(graph);
   if (!Fault("fused_relu_dropped_remapper")) FuseContractions(graph);
   const string result = graph.Serialize();
   out->data = std::memcpy(std::malloc(result.size()), result.data(), result.size());

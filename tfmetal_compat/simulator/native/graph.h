@@ -32,5 +32,6 @@ inline bool OnGpu(const Node& node) { return Contains(node.device, "GPU:"); }
 
 // Matrix products and convolutions swallow their bias and activation (fusion.cc).
 void FuseContractions(Graph& graph);
+void AbortOnOptimizerUpdate(const Graph& graph);  // optimizers.cc
 
 }  // namespace sim

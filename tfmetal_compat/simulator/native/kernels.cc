@@ -16,14 +16,6 @@ struct Kernel {
   bool uses_variables;
 };
 
-void Trace(const string& op) {
-  static const char* path = std::getenv("TFMETAL_COMPAT_SIM_TRACE");
-  static const int fd = path ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644) : -1;
-  if (fd < 0) return;
-  const string line = op + "\n";  // One write, so that threads and processes do not interleave.
-  [[maybe_unused]] const ssize_t written = write(fd, line.data(), line.size());
-}
-
 Tensors RightResults(const Node& node, const Tensors& in, int outputs) {
   if (node.op == "_FusedMatMul" || node.op == "_FusedConv2D") return FusedContraction(node, in);
   if (node.op == "_FusedBatchNormEx") return FusedBatchNorm(node, in);
@@ -51,6 +43,14 @@ void SetOutput(TF_OpKernelContext* ctx, int index, const Tensor& value) {
 }
 
 }  // namespace
+
+void Trace(const string& op) {
+  static const char* path = std::getenv("TFMETAL_COMPAT_SIM_TRACE");
+  static const int fd = path ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644) : -1;
+  if (fd < 0) return;
+  const string line = op + "\n";  // One write, so that threads and processes do not interleave.
+  [[maybe_unused]] const ssize_t written = write(fd, line.data(), line.size());
+}
 
 Tensor Input(TF_OpKernelContext* ctx, int index) {
   Status status;

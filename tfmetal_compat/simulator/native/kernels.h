@@ -31,7 +31,11 @@ constexpr char kPastBarrierAttr[] = "_simulator_past_barrier";
 bool CanReachVariables();
 bool UsesVariables(const string& op);
 Tensors EvaluateOnVariables(const Node& node, TF_OpKernelContext* ctx);
+// Does the update and returns true, if it is one of the common ones (updates.cc).
+bool UpdateInPlace(const Node& node, const Tensors& in);
 
+// Notes a launch in the file named by TFMETAL_COMPAT_SIM_TRACE.
+void Trace(const string& op);
 Tensor Input(TF_OpKernelContext* ctx, int index);
 
 }  // namespace sim

@@ -50,7 +50,7 @@ struct LockedInputs {
 void Store(const Node& node, const Tensors& in, const Tensor& updated) {
   Tensors spoilt = {updated};
   AfterOp(node, in, spoilt);
-  CopyData(spoilt[0].get(), in[0].get());
+  if (spoilt[0] != in[0]) CopyData(spoilt[0].get(), in[0].get());
 }
 
 void Assign(const Node& node, TF_OpKernelContext* ctx) {
@@ -121,6 +121,10 @@ Tensors EvaluateOnVariables(const Node& node, TF_OpKernelContext* ctx) {
   const LockedInputs in(ctx);
   BeforeOp(node, in.values);
   if (node.op == "ResourceGather") return Gather(node, in.values);
+  if (UpdateInPlace(node, in.values)) {
+    Store(node, in.values, in.values[0]);
+    return {};
+  }
   if (Contains(node.op, "VariableOp")) {
     AddOrSubtract(node, in.values);
     return {};
