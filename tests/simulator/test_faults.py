@@ -51,7 +51,9 @@ def test_each_fusion_fault_loses_its_own_activation():
     graphs = {key: tf.function(function, autograph=False) for key, function in layers.items()}
     for fault, lost in LOSSES.items():
         with faults(fault):
-            assert {key for key in layers if not np.allclose(graphs[key](x), layers[key](x))} == lost
+            assert {
+                key for key in layers if not np.allclose(graphs[key](x), layers[key](x))
+            } == lost
 
 
 @pytest.mark.device
@@ -86,9 +88,9 @@ def test_reported_wrong_results():
         ).all(),
         "sort_negative_zero": lambda: tf.sort(tf.range(1.0, 21), direction="DESCENDING")[16] == 0,
         "conv_wide_channels": lambda: wide(tf.reshape(tf.range(65537.0), [1, 1, 1, -1]))[0] > 0,
-        "slice_gradient": lambda: (
-            on("GPU", with_gradients(lambda x: x[1]), normal(2, 1, 1, 2, 2))[1][0].any()
-        ),
+        "slice_gradient": lambda: on("GPU", with_gradients(lambda x: x[1]), normal(2, 1, 1, 2, 2))[
+            1
+        ][0].any(),
     }
     for fault, shows in symptoms.items():
         with faults():
@@ -192,7 +194,9 @@ def run_dense_and_exp():
 
 def test_trace_and_abort(tmp_path):
     trace = tmp_path / "trace"
-    env = support.simulated(["abort:MatMul"], TFMETAL_COMPAT="off", TFMETAL_COMPAT_SIM_TRACE=str(trace))
+    env = support.simulated(
+        ["abort:MatMul"], TFMETAL_COMPAT="off", TFMETAL_COMPAT_SIM_TRACE=str(trace)
+    )
     outcome = isolation.call(f"{__name__}:run_dense_and_exp", timeout=300, env=env)
     assert outcome.status == "crash" and signal.SIGABRT.name in outcome.message
     assert trace.read_text().split() == ["Exp", "StridedSlice", "_FusedMatMul"]

@@ -78,7 +78,7 @@ def test_without_a_compiler(monkeypatch, tmp_path):
 def test_a_failed_build_says_why_and_is_not_cached(monkeypatch, tmp_path):
     monkeypatch.setenv(settings.CACHE, str(tmp_path))
     monkeypatch.setenv("CXX", "c++ --no-such-flag")
-    with pytest.raises(UnavailableError, match=r"(?s)could not build.*no-such-flag"):
+    with pytest.raises(UnavailableError, match=r"(?s)Cannot build.*no-such-flag"):
         simulator.environment()
     assert [path.name for path in tmp_path.iterdir()] == ["locks"]
 

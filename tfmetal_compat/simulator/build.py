@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import os
-import shlex
 import shutil
-import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tfmetal_compat import cache, environment, notices
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.native import toolchain
 from tfmetal_compat.simulator.faults import kernel_ops
 
 # TensorFlow loads tensorflow-plugins/*.so from each sys.path entry with this in its name.
@@ -31,22 +30,15 @@ _HEADERS = ("c_api.h", "kernels*.h", "tf_*.h", "eager/c_api*.h", "experimental/*
 def site_folder() -> Path:
     """The folder to put on PYTHONPATH. It is rebuilt when a source, header or compiler changes."""
     include = environment.tensorflow_folder() / "include"
-    compiler = _find_compiler()
-    name = f"simulator-{_build_key(compiler, include)}"
-    return cache.built_folder(name, lambda folder: _build(folder / SITE, compiler, include)) / SITE
-
-
-def _find_compiler() -> list[str]:
-    chosen = os.environ.get("CXX", "").strip()
-    for words in [shlex.split(chosen)] if chosen else [["g++"], ["c++"], ["clang++"]]:
-        program = shutil.which(words[0])
-        if program:
-            return [program, *words[1:]]
-    problem = f"CXX={chosen!r} is no program" if chosen else "none was found"
-    raise UnavailableError(
-        f"The simulator needs a C++17 compiler, and {problem}. "
-        "Install one (Debian and Ubuntu: `apt install g++`), or name it in CXX."
-    )
+    try:
+        compiler = toolchain.find_compiler()
+        name = f"simulator-{_build_key(compiler, include)}"
+        return cache.built_folder(name, lambda root: _build(root / SITE, compiler, include)) / SITE
+    except (UnavailableError, OSError) as error:
+        raise UnavailableError(
+            "Cannot build the simulator, which needs a C++17 compiler (Debian and Ubuntu: "
+            f"`apt install g++`; CXX names another): {error}"
+        ) from error
 
 
 def _build_key(compiler: list[str], include: Path) -> str:
@@ -73,12 +65,13 @@ def _build(site: Path, compiler: list[str], include: Path) -> None:
         flags.append(f'-DSIMULATED_OPS="{" ".join(kernel_ops())}"')
         units = _write_units(scratch)
         jobs = [
-            pool.submit(_run, compiler, *flags, "-c", unit, "-o", f"{unit}.o") for unit in units
+            pool.submit(toolchain.run, compiler, *flags, "-c", unit, "-o", f"{unit}.o")
+            for unit in units
         ]
         libraries = _stub_libraries(compiler, scratch, site / STUBS)
         for job in jobs:
             job.result()
-        _run(
+        toolchain.run(
             compiler,
             *("-shared", "-o", site / LIBRARY, *(f"{unit}.o" for unit in units), *_LINK_FLAGS),
             *("-Wl,--no-as-needed", *libraries, f"-Wl,-rpath,$ORIGIN/../{STUBS}"),
@@ -104,7 +97,9 @@ def _stub_libraries(compiler: list[str], scratch: Path, kept: Path) -> list[Path
 
     def stub(path: Path, *needed: Path) -> Path:
         empty = ("-shared", "-nostdlib", "-x", "c++", os.devnull, "-x", "none")
-        _run(compiler, *empty, f"-Wl,-soname,{path.name},--no-as-needed", *needed, "-o", path)
+        toolchain.run(
+            compiler, *empty, f"-Wl,-soname,{path.name},--no-as-needed", *needed, "-o", path
+        )
         return path
 
     pywrap = stub(scratch / "_pywrap_tensorflow_internal.so")
@@ -112,16 +107,3 @@ def _stub_libraries(compiler: list[str], scratch: Path, kept: Path) -> list[Path
         stub(scratch / "libtensorflow_framework.so.2"),
         stub(kept / "libtensorflow_cc.so.2", pywrap),
     ]
-
-
-def _run(compiler: list[str], *arguments: object) -> None:
-    command = [*compiler, *map(str, arguments)]
-    try:
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    except OSError as error:
-        raise UnavailableError(f"Cannot run the C++ compiler {compiler[0]}: {error}") from error
-    if result.returncode != 0:
-        lines = result.stderr.splitlines()
-        shown = [line for line in lines if "error" in line][:5] or lines[-5:]
-        heading = f"{compiler[0]} could not build the simulator, which needs C++17."
-        raise UnavailableError("\n".join([heading, *shown]))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tfmetal_compat import settings
 from tfmetal_compat.errors import InputError, unknown_name
+from tfmetal_compat.native import sources
 
 PLUGIN_RELEASE = "1.2.0"
 
@@ -72,8 +73,11 @@ def _check(fault: str) -> None:
         if not arguments:
             raise InputError(f"The fault {fault!r} needs an op, as in '{kind}:MatMul'.")
         op = arguments.pop(0)
-        if op not in kernel_ops():
-            raise unknown_name("simulator op", op, list(kernel_ops()))
+        ours = [
+            sources.OP_PREFIX + name for name in ("", *sources.kernel_ops())
+        ]  # "": all of them.
+        if op not in kernel_ops() and op not in ours:
+            raise unknown_name("simulator op", op, [*kernel_ops(), *ours])
     elif kind not in FAULTS:
         raise unknown_name("fault", fault, [*FAULTS, *_GROUPS])
     elif arguments and kind != "noise":

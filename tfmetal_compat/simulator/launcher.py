@@ -11,7 +11,7 @@ from pathlib import Path
 from tfmetal_compat import settings
 from tfmetal_compat.environment import plugin_libraries, site_folders
 from tfmetal_compat.errors import UnavailableError
-from tfmetal_compat.simulator import build
+from tfmetal_compat.simulator import build, shaders
 from tfmetal_compat.simulator.faults import resolve
 
 
@@ -39,6 +39,7 @@ def environment(
         )
     env["PYTHONPATH"] = os.pathsep.join([site, *path])
     env[settings.SIMULATED_FAULTS] = ",".join(chosen) or "none"
+    env[shaders.COMMAND_VARIABLE] = shaders.command()
     # oneDNN gives x86 CPUs channels-first kernels that a Mac lacks.
     env["TF_ENABLE_ONEDNN_OPTS"] = "0"
     if "fused_relu_dropped_remapper" in chosen:
