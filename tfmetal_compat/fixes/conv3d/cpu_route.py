@@ -36,12 +36,13 @@ def is_well_formed(attrs: dict[str, Any]) -> bool:
 
 def lower(op: Op, *inputs: Tensor) -> Tensor:
     if not _lacks_kernel(op):
-        return layouts.lower(op, *inputs, run=_channels_last)
+        return layouts.lower(op, *inputs, run=run)
     wide = [tf.cast(each, tf.float32) if each.dtype.is_floating else each for each in inputs]
-    return tf.cast(layouts.lower(op, *wide, run=_channels_last), op.attr("T"))
+    return tf.cast(layouts.lower(op, *wide, run=run), op.attr("T"))
 
 
-def _channels_last(op_type: str, attrs: dict[str, Any], *inputs: Tensor) -> Tensor:
+def run(op_type: str, attrs: dict[str, Any], *inputs: Tensor) -> Tensor:
+    """A channels-last op."""
     if _is_dilated(attrs):
         return convolvers.apply(convolvers.Dilated(Window.of(attrs)), op_type, inputs, [None] * 5)
     return layouts.stock(op_type, attrs, *inputs)
