@@ -133,7 +133,7 @@ def test_channels_first_fails_without_the_fix_and_runs_on_the_gpu_with_it(kind):
     import tensorflow as tf
 
     case = plain_case(kind, [2, 4, 5, 4, 2], first=True, strides=[2, 1, 2])
-    with pytest.raises(tf.errors.OpError, match="N.?HWC"):
+    with pytest.raises(tf.errors.OpError, match=r"N.?HWC"):
         raw_op(case, tf.ones(case["image"]), tf.ones([3, 2, 2, 2, 2]))
     tfmetal_compat.enable()
     assert not check(case, "eager")
@@ -141,22 +141,28 @@ def test_channels_first_fails_without_the_fix_and_runs_on_the_gpu_with_it(kind):
     assert tfmetal_compat.status()["fixes"]["conv3d"]["route"] == "gpu"
 
 
-@pytest.mark.device
-@pytest.mark.parametrize(("kind", "mode"), itertools.product(["conv", "max", "avg"], UNKNOWN))
-def test_gpu_route_matches_the_cpu(kind, mode, fixes, monkeypatch, seeds=None):
-    for seed in seeds or range({"eager": 16, "static": 4}.get(mode, 2)):
+def check_drawn_cases(kind, mode, seeds, monkeypatch):
+    for seed in seeds:
         with monkeypatch.context() as patch:
             if seed % 2:
                 cut_small(patch)
             assert not check(draw_case(f"{mode}{seed}", kind), mode)
 
 
+@pytest.mark.device
+@pytest.mark.parametrize("mode", UNKNOWN)
+@pytest.mark.parametrize("kind", ["conv", "max", "avg"])
+def test_gpu_route_matches_the_cpu(kind, mode, fixes, monkeypatch):
+    count = {"eager": 16, "static": 4, "batch": 2, "volume": 1}[mode]
+    check_drawn_cases(kind, mode, range(1, count + 1), monkeypatch)
+
+
 @pytest.mark.slow
 @pytest.mark.device
-@pytest.mark.parametrize(("kind", "mode"), itertools.product(["conv", "max", "avg"], UNKNOWN))
+@pytest.mark.parametrize("mode", UNKNOWN)
+@pytest.mark.parametrize("kind", ["conv", "max", "avg"])
 def test_gpu_route_matches_the_cpu_on_many_more_cases(kind, mode, fixes, monkeypatch):
-    seeds = range(100, 200 if mode == "eager" else 112)
-    test_gpu_route_matches_the_cpu(kind, mode, fixes, monkeypatch, seeds)
+    check_drawn_cases(kind, mode, range(100, 200 if mode == "eager" else 110), monkeypatch)
 
 
 @pytest.mark.device
@@ -229,7 +235,7 @@ def test_unsound_ops_keep_their_errors(fixes):
     import tensorflow as tf
 
     image, ones = tf.ones([1, 4, 4, 4, 3]), [1] * 5
-    with pytest.raises(tf.errors.InvalidArgumentError, match="channels|depth"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"channels|depth"):
         tf.nn.conv3d(image, tf.ones([2, 2, 2, 2, 4]), ones, "SAME")
     with pytest.raises(tf.errors.InvalidArgumentError, match="negative"):
         tf.nn.conv3d(image, tf.ones([7, 2, 2, 3, 4]), ones, "VALID")

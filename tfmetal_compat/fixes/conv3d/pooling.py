@@ -20,7 +20,6 @@ from tfmetal_compat.fixes.conv3d.geometry import (
     Window,
     ceil_div,
     known,
-    sizes_of,
 )
 
 # TensorFlow's CPU kernel gives a window's gradient to every value this close to its maximum.
@@ -121,8 +120,6 @@ def _covering(
     inside = positions + axis.before - window * axis.stride < axis.window
     covers = inside & (window >= 0) & (window < axis.outputs)
     index = maths.maximum(maths.minimum(window, axis.outputs - 1) - offset, 0)
-    if not (known(offset) and offset == 0):
-        index = window - offset  # Those planes were taken with zeros beyond the ends.
     return index, tf.cast(maths.where(covers, np.float32(_TIE), np.float32(-1)), dtype)
 
 

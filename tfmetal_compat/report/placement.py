@@ -1,0 +1,41 @@
+"""The report of `run --placement`."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import Any
+
+from tfmetal_compat.report.output import printable
+
+_WIDTH = 100
+
+
+def as_text(placement: dict[str, Any]) -> str:
+    gpu, cpu = placement["gpu"], placement["cpu"]
+    on_cpu = sum(sum(ops.values()) for ops in cpu.values())
+    device = " on the simulated device" if placement["simulated"] else ""
+    lines = ["", f"Placement{device} (an op counts once, however often it ran)"]
+    lines += ["", f"On the GPU: {sum(gpu.values())}", *_listed(gpu, 2)]
+    lines += ["", f"On the CPU: {on_cpu}"]
+    for reason, ops in cpu.items():
+        lines += [f"  {reason}:", *_listed(ops, 4)]
+    lines += ["", "Fixes fired (eager calls, and ops in each traced function):"]
+    lines += _fixes(placement["fixes"]) or [
+        "  none applies here" if placement["enabled"] else "  the fixes are off"
+    ]
+    return printable("\n".join(lines)) + "\n"
+
+
+def _listed(counts: dict[str, int], indent: int) -> list[str]:
+    text = " ".join(f"{name}\0{count}," for name, count in counts.items()).rstrip(",")
+    margin = " " * indent
+    lines = textwrap.wrap(text, _WIDTH, initial_indent=margin, subsequent_indent=margin)
+    return [line.replace("\0", " ") for line in lines]
+
+
+def _fixes(fixes: dict[str, dict[str, Any]]) -> list[str]:
+    lines = []
+    for name, fix in fixes.items():
+        route = f"  route {fix['route']}: {fix.get('route_reason')}" if "route" in fix else ""
+        lines.append(f"  {name:<17}{fix['fired']:>6}{route if fix['fired'] else ''}")
+    return lines

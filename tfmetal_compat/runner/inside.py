@@ -1,0 +1,101 @@
+"""What `run` sets up in the script's own process.
+
+The script's folder is not on sys.path yet, so whatever is imported now would hide a module of
+the user's with the same name. Hence the late imports.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+import traceback
+from types import TracebackType
+from typing import Any
+
+from tfmetal_compat import import_hooks, notices
+
+PREFIX = "_TFMETAL_COMPAT_RUN_PREFIX"
+# The script's process takes these out of its environment, so they do not reach its children.
+FOLDER = "_TFMETAL_COMPAT_RUN_FOLDER"
+PLACEMENT = "_TFMETAL_COMPAT_RUN_PLACEMENT"
+STALL_SECONDS = "_TFMETAL_COMPAT_RUN_STALL_SECONDS"
+# What it leaves in the folder.
+ERROR_FILE, STALL_FILE, PLACEMENT_FILE = "error.txt", "stalled", "placement.json"
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+
+
+def start() -> None:
+    folder = os.environ.pop(FOLDER, None)
+    if folder is None:
+        return
+    pid = os.getpid()
+
+    def leave(name: str, text: str) -> None:
+        if os.getpid() == pid:  # Not in a fork.
+            with contextlib.suppress(OSError), open(os.path.join(folder, name), "wb") as file:
+                file.write(text.encode(errors="backslashreplace"))
+
+    _report_errors(leave)
+    if os.environ.pop(PLACEMENT, None):
+        import_hooks.after_import("tensorflow", lambda: _record_placement(leave))
+    if seconds := os.environ.pop(STALL_SECONDS, None):
+        from tfmetal_compat.stalls import supervised
+
+        supervised.watch(float(seconds), lambda: leave(STALL_FILE, ""))
+
+
+def _report_errors(leave: Any) -> None:
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        _hide_our_frames(error, set())
+        leave(ERROR_FILE, "".join(traceback.format_exception(kind, error, error.__traceback__)))
+        previous(kind, error, error.__traceback__)
+
+    sys.excepthook = hook
+
+
+def _hide_our_frames(error: BaseException | None, seen: set[int]) -> None:
+    """Drops the frames through which an error only passed."""
+    if error is None or id(error) in seen:
+        return
+    seen.add(id(error))
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    passed_on = type(error).__module__.startswith("tensorflow") or not isinstance(error, Exception)
+    kept = None
+    for entry in reversed(entries):
+        is_ours = entry.tb_frame.f_code.co_filename.startswith(_PACKAGE)
+        if not is_ours or (entry is entries[-1] and not passed_on):
+            entry.tb_next, kept = kept, entry
+    error.__traceback__ = kept
+    _hide_our_frames(error.__cause__, seen)
+    _hide_our_frames(error.__context__, seen)
+
+
+def _record_placement(leave: Any) -> None:
+    import json
+
+    pid = os.getpid()
+
+    def write() -> None:
+        try:
+            if os.getpid() == pid:
+                leave(PLACEMENT_FILE, json.dumps(placement.summarize(finish())))
+        except Exception as error:
+            notices.warn(f"the placement could not be read ({type(error).__name__}: {error}).")
+
+    try:
+        from tfmetal_compat.runner import placement
+        from tfmetal_compat.runtime import whole_run
+
+        finish = whole_run.record()
+    except Exception as error:
+        notices.warn(f"the placement cannot be recorded ({type(error).__name__}: {error}).")
+    else:
+        atexit.register(write)

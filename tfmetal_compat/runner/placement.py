@@ -1,0 +1,58 @@
+"""Sums up where a script's ops ran, and why some ran on the CPU. Runs in the script's process."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from tfmetal_compat import shim
+from tfmetal_compat.runtime import devices, executed, rule_book
+
+_INPUT_PIPELINE = re.compile("Dataset|Iterator|Optional")
+_FILES = re.compile("^(Save|Restore|Merge)V2|ShardedFilename|Summary|(Read|Write)File")
+_SIZES = ("int32", "int64", "bool")
+
+
+def summarize(nodes: Iterable[executed.Node]) -> dict[str, Any]:
+    """Counts nodes: an op in a function counts once, however often the function ran."""
+    status = shim.status()
+    kernels = executed.registered_kernels("GPU")
+    everywhere = executed.registered_kernels("DEFAULT")
+    has_gpu = devices.has_gpu()
+    gpu: Counter[str] = Counter()
+    cpu: dict[str, Counter[str]] = {}
+    for node in nodes:
+        if node.op in executed.PLUMBING:
+            continue
+        name = f"{node.op}({'+'.join(node.fused_ops)})" if node.fused_ops else node.op
+        if node.device == "GPU":
+            gpu[name] += 1
+        else:
+            reason = _reason(node, [kernels, everywhere]) if has_gpu else "no GPU was visible"
+            cpu.setdefault(reason, Counter())[name] += 1
+    return {
+        "simulated": status["simulated"],
+        "gpu": dict(gpu.most_common()),
+        "cpu": {reason: dict(ops.most_common()) for reason, ops in sorted(cpu.items())},
+        "enabled": status["enabled"],
+        "fixes": {
+            name: {"fired": rule_book.fired[name], **fix}
+            for name, fix in status["fixes"].items()
+            if fix["active"] or rule_book.fired[name]
+        },
+    }
+
+
+def _reason(node: executed.Node, registries: list[dict[str, frozenset[str] | None]]) -> str:
+    if _INPUT_PIPELINE.search(node.op) or _FILES.search(node.op) or node.dtype == "string":
+        return "work for the host (data, files, text)"
+    dtypes = [registry[node.op] for registry in registries if node.op in registry]
+    if not any(allowed is None or node.dtype in allowed for allowed in dtypes):
+        if dtypes and node.dtype:
+            return f"the GPU has no {node.dtype} kernel"
+        return "the GPU has no kernel"
+    if node.dtype in _SIZES:
+        return "small integer work, which TensorFlow keeps on the host"
+    return "placed there by the script, a dataset or a fix"

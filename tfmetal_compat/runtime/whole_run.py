@@ -1,0 +1,31 @@
+"""Records where ops run from the first execution on, without starting TensorFlow's runtime."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from tensorflow.python.eager import context
+
+from tfmetal_compat.patches import Patches
+from tfmetal_compat.runtime import executed
+
+
+def record() -> Callable[[], list[executed.Node]]:
+    """Returns the function that ends the recording and gives its nodes."""
+    patches, stack = Patches(), contextlib.ExitStack()
+    executions: list[executed.Execution] = []
+
+    def initialize(original: Callable[[Any], None], self: Any) -> None:
+        original(self)
+        patches.undo()
+        executions.append(stack.enter_context(executed.record()))
+
+    def finish() -> list[executed.Node]:
+        patches.undo()
+        stack.close()
+        return [node for execution in executions for node in execution.nodes]
+
+    patches.wrap(context.Context, "ensure_initialized", initialize)
+    return finish
