@@ -192,7 +192,7 @@ def test_a_known_error_gets_the_doctors_hint(write, code, tmp_path):
 
 
 def test_a_known_error_that_was_survived_gets_none(write):
-    as_python(write("import os; os.write(2, b'could not find registered platform with id'); 1/0"))
+    as_python(write("import os; os.write(2, b'could not find registered platform with id')\n1/0"))
 
 
 CRASHES_TWICE = """

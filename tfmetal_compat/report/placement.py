@@ -37,5 +37,7 @@ def _fixes(fixes: dict[str, dict[str, Any]]) -> list[str]:
     lines = []
     for name, fix in fixes.items():
         route = f"  route {fix['route']}: {fix.get('route_reason')}" if "route" in fix else ""
-        lines.append(f"  {name:<17}{fix['fired']:>6}{route if fix['fired'] else ''}")
-    return lines
+        if fix["fired"]:
+            lines.append(f"  {name:<17}{fix['fired']:>6}{route}")
+    unused = [name for name, fix in fixes.items() if not fix["fired"]]
+    return lines + ([f"  on, but replaced no op: {', '.join(unused)}"] if unused else [])
