@@ -59,6 +59,15 @@ def run_test(module, name, parameters, tmp_path):
             function(**{key: given[key] for key in wanted})
         except pytest.skip.Exception as skip:
             return skip.msg
+        except AssertionError as failure:
+            _print_locals(failure.__traceback__.tb_next)  # pytest rewrites no assert in the child.
+            raise
         except pytest.fail.Exception as failure:
             raise AssertionError(failure.msg) from failure
     return None
+
+
+def _print_locals(traceback):
+    for name, value in traceback.tb_frame.f_locals.items():
+        if not (inspect.ismodule(value) or callable(value)):
+            print(f"{name} = {value!r:.600}")

@@ -8,6 +8,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -37,8 +38,8 @@ class Installation:
             self._import_hooks.on_undo(import_hooks.after_import(name, self._catch_up))
         for fix in self._chosen:
             if fix.name == _GUARD:
-                stop = import_hooks.around_import("tensorflow", lambda: self._guard(fix))  # noqa: B023
-                self._import_hooks.on_undo(stop)
+                guard = functools.partial(self._guard, fix)
+                self._import_hooks.on_undo(import_hooks.around_import("tensorflow", guard))
         self._catch_up()
 
     def remove(self) -> None:

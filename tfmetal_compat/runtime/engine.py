@@ -20,6 +20,8 @@ from tfmetal_compat.runtime.twins import Twins, original_names
 # Runs the op or function of this name, with these attributes, as TensorFlow would have.
 Run = Callable[[Any, Any], Any]
 
+# TensorFlow's releases differ in which of these an execution raises.
+_STATUS_ERRORS = (core._NotOkStatusException, tf.errors.OpError)
 # These errors come before any of the function has run, so the original can still be tried.
 _CANNOT_START = re.compile(
     "Cannot assign a device|Could not satisfy|No registered '|No OpKernel was registered"
@@ -66,7 +68,7 @@ class Engine:
             return run(name, attrs)
         try:
             return run(twin, attrs)
-        except core._NotOkStatusException as error:
+        except _STATUS_ERRORS as error:
             failure = _as_original(error)
         if not _CANNOT_START.search(failure.message):
             raise failure
@@ -82,9 +84,6 @@ class Engine:
         except Exception as error:
             self._warn(function, error)
             return function
-        except BaseException:  # After Ctrl-C a half-done rewrite must not pass for "no change".
-            self.twins.clear()
-            raise
 
     def _warn(self, function: str, error: Exception) -> None:
         fixes = dict.fromkeys(fix for rule, fix in self._book.fix_of.items() if rule.graph)
@@ -99,7 +98,7 @@ class Engine:
                 return self._lower(run, rule, op, attrs)
         try:
             return run(name, attrs)
-        except core._NotOkStatusException as error:
+        except _STATUS_ERRORS as error:
             raise _as_original(error) from None
 
     def _with_twins(self, op: str, site: Site, inputs: Any, attrs: Any) -> tuple[Any, ...]:
@@ -140,14 +139,15 @@ class Engine:
 def _run_original(run: Run, name: Any, attrs: Any, failure: Exception) -> Any:
     try:
         return run(name, attrs)
-    except core._NotOkStatusException:
-        if isinstance(failure, (tf.errors.OpError, core._NotOkStatusException)):
+    except _STATUS_ERRORS:
+        if isinstance(failure, _STATUS_ERRORS):
             raise failure from None
         raise
 
 
 def _as_original(error: Any) -> Any:
-    error.message = original_names(error.message)
+    field = "_message" if isinstance(error, tf.errors.OpError) else "message"
+    setattr(error, field, original_names(error.message))
     return error
 
 

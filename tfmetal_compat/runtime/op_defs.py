@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import keyword
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.eager import context, execute
+from tensorflow.python.framework import op_def_library, op_def_registry
 
 from tfmetal_compat.runtime import kernels
 from tfmetal_compat.runtime.site import Site
 
 OpDef = Any
 
-# `tf.raw_ops` leaves these out.
 XLA_OPS = frozenset(name for name in dir(gen_xla_ops) if name.startswith("Xla"))
 
 # Attribute type -> the field of AttrValue that holds it, and how to make a Python value.
@@ -100,15 +99,13 @@ class BaseOp:
         return kernels.has_kernel(self.type, {name: self.attr(name) for name in names}, device_type)
 
     def rerun(self, *inputs: Any, **attrs: Any) -> list[Any]:
-        arguments, rest = {**self.attrs(), **attrs}, list(inputs)
+        tensors = [tf.convert_to_tensor(tensor) for tensor in inputs]
+        values, rest = {**self.attrs(), **attrs}, tensors
         for argument in op_def_registry.get(self.type).input_arg:
             count = len(self._slots([argument]))
-            tensors, rest = rest[:count], rest[count:]
-            is_list = argument.number_attr or argument.type_list_attr
-            arguments[argument.name] = tensors if is_list else tensors[0]
-        safe = {name + "_" * keyword.iskeyword(name): value for name, value in arguments.items()}
-        wrappers = gen_xla_ops if self.type in XLA_OPS else tf.raw_ops
-        return as_outputs(getattr(wrappers, self.type)(**safe))
+            given, rest = rest[:count], rest[count:]
+            values.update(_inferred_attrs(argument, given))
+        return _emit(self.type, tensors, values, len(self.output_slots()))
 
     def input_slots(self) -> list[Slot]:
         return self._slots(op_def_registry.get(self.type).input_arg)
@@ -127,6 +124,37 @@ class BaseOp:
                 dtypes = [tf.as_dtype(dtype)] * count
             slots += [Slot(argument.name, i, dtype) for i, dtype in enumerate(dtypes)]
         return slots
+
+
+def _inferred_attrs(argument: Any, tensors: list[Any]) -> dict[str, Any]:
+    inferred = {
+        argument.number_attr: len(tensors),
+        argument.type_list_attr: [tensor.dtype for tensor in tensors],
+        argument.type_attr: tensors[0].dtype if tensors else None,
+    }
+    return {name: value for name, value in inferred.items() if name and value is not None}
+
+
+def _emit(op: str, inputs: list[Any], attrs: dict[str, Any], output_count: int) -> list[Any]:
+    """By the names in the op's definition: the wrappers in `tf.raw_ops` rename arguments."""
+    definitions = _attr_defs(op)
+    if tf.executing_eagerly():
+        flat = [x for n, v in attrs.items() for x in (n, _eager_value(v, definitions[n].type))]
+        return list(execute.execute(op, output_count, inputs, tuple(flat), context.context()))
+    protos = {
+        name: op_def_library.value_to_attr_value(value, definitions[name].type, name)
+        for name, value in attrs.items()
+    }
+    graph = tf.compat.v1.get_default_graph()
+    return list(graph._create_op_internal(op, inputs, name=op, attrs=protos).outputs)
+
+
+def _eager_value(value: Any, attr_type: str) -> Any:
+    if attr_type.startswith("list("):
+        return [_eager_value(item, attr_type[5:-1]) for item in value]
+    if attr_type == "shape":
+        return execute.make_shape(value, "shape")
+    return tf.as_dtype(value).as_datatype_enum if attr_type == "type" else value
 
 
 def as_outputs(result: Any) -> list[Any]:

@@ -36,6 +36,7 @@ class Twins:
         self._rewriter = Rewriter(book, self.of)
         self._lock = threading.RLock()
         self._twins: dict[str, dict[Site, _Twin]] = {}
+        self._in_progress: set[tuple[str, Site]] = set()
         self._suffixes: dict[Site, str] = {}
         self._families: dict[str, bytes] = {}
 
@@ -46,8 +47,16 @@ class Twins:
     def of(self, name: str, site: Site, variables: Variables) -> str:
         """The name of the function to run in place of this one."""
         with self._lock:
-            if self.known(name, site) is None and functions.exists(name):
-                self._make(name, site, variables)
+            is_new = self.known(name, site) is None and (name, site) not in self._in_progress
+            if is_new and functions.exists(name):
+                self._in_progress.add((name, site))  # A function may call itself.
+                try:
+                    self._make(name, site, variables)
+                except Exception:
+                    self._keep(name, site)
+                    raise
+                finally:
+                    self._in_progress.discard((name, site))
             return self.known(name, site) or name
 
     def forget(self, name: str) -> None:
@@ -69,13 +78,17 @@ class Twins:
             members = {member: functions.fetch(member) for member in self._members(family)}
             members = {m: d for m, d in members.items() if self.known(m, site) in (None, m)}
             inner_site = site._replace(portable=True)  # Which member runs where is Grappler's call.
-        for member in members:
-            self._twins.setdefault(member, {})[site] = _Twin(member, [])  # Ends any recursion.
         changes = {m: self._rewriter.rewrite(d, inner_site, variables) for m, d in members.items()}
         joins_twins = bool(family) and len(members) < len(self._members(family))
         if joins_twins or any(change.edited for change in changes.values()):
             for member, definition in members.items():
                 self._register(member, definition, site, changes[member])
+        else:
+            for member in members:
+                self._keep(member, site)
+
+    def _keep(self, name: str, site: Site) -> None:
+        self._twins.setdefault(name, {}).setdefault(site, _Twin(name, []))
 
     def _register(self, name: str, definition: FunctionDef, site: Site, changes: Changes) -> None:
         suffix = self._suffixes.setdefault(site, f"{_FUNCTION_MARK}{next(_serial_numbers)}")

@@ -6,6 +6,8 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+import tensorflow as tf
+
 from tfmetal_compat import keras_modules
 
 WITH_LEGACY_TWIN = ("Adadelta", "Adagrad", "Adam", "Adamax", "Ftrl", "Nadam", "RMSprop", "SGD")
@@ -31,3 +33,8 @@ def public_modules(keras: ModuleType, path: str) -> list[str]:
     """The names under which Keras 2 may export a module. Each is a module object of its own."""
     roots = ("", ".api._v1.keras", ".api._v2.keras")
     return [*(f"{keras.__name__}{root}.{path}" for root in roots), f"tensorflow.keras.{path}"]
+
+
+def utilities(keras: ModuleType) -> Any:
+    """`keras.utils` with its public names, which Keras 2.11 exports through TensorFlow alone."""
+    return keras.utils if hasattr(keras.utils, "get_registered_object") else tf.keras.utils

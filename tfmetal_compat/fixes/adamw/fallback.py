@@ -6,6 +6,7 @@ those classes accept more variables after their first step.
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
 import weakref
@@ -47,7 +48,7 @@ class _Fallback:
         if chosen is None:
             optimizer = original(config, *arguments, **options)
         else:
-            with self._keras.utils.custom_object_scope(custom_objects or {}):
+            with classes.utilities(self._keras).custom_object_scope(custom_objects or {}):
                 optimizer = chosen.from_config(dict(config["config"]))
         if isinstance(optimizer, self._base):
             self._restored.add(optimizer)
@@ -80,7 +81,7 @@ class _Fallback:
         name, settings = config["class_name"], config["config"]
         if name.lower() not in self._classes:
             return None
-        if self._keras.utils.get_registered_object(name, custom_objects) is not None:
+        if classes.utilities(self._keras).get_registered_object(name, custom_objects) is not None:
             return None  # The user's own class of that name.
         if name.lower() == "adamw" and wants_legacy and not settings:
             return legacy.adamw_class(self._keras)
@@ -93,10 +94,10 @@ def install(patches: Patches, keras: ModuleType) -> None:
     fallback = _Fallback(keras)
     source = keras_modules.source_module(keras, "optimizers")
     for name in ("get", "deserialize"):
-        original = getattr(source, name)
+        original = inspect.unwrap(getattr(source, name))
         patches.wrap(source, name, getattr(fallback, name))
         for module in map(sys.modules.get, classes.public_modules(keras, "optimizers")):
-            if getattr(module, name, None) is original:
+            if hasattr(module, name) and inspect.unwrap(getattr(module, name)) is original:
                 patches.set(module, name, getattr(source, name))
     if hasattr(keras.Model, "compile_from_config"):
         patches.wrap(keras.Model, "compile_from_config", fallback.compile_from_config)

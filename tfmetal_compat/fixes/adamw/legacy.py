@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterable
 from functools import cache, partial
 from types import ModuleType
@@ -34,10 +35,10 @@ def adamw_class(keras: ModuleType) -> Any:
     if keras_modules.is_keras3(keras):
         raise UnavailableError("Keras 3 has no legacy optimizers: use tfmetal_compat.AdamW.")
     legacy_adam: Any = keras_modules.source_module(keras, "optimizers.legacy.adam").Adam
-    # It gives a distributed variable and its copies one key, and needs no instance.
-    key_of = partial(classes.current(keras)["adam"]._var_key, None)
+    # It gives a distributed variable and its copies one key.
+    key_of = sys.modules[legacy_adam._get_hyper.__module__]._var_key
 
-    @keras.utils.register_keras_serializable("tfmetal_compat")
+    @classes.utilities(keras).register_keras_serializable("tfmetal_compat")
     class AdamW(legacy_adam):
         """Adam after `w -= w * weight_decay * learning_rate`, as Keras's own AdamW has it.
 
