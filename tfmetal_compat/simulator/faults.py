@@ -34,6 +34,8 @@ FAULTS = {
     "tanh_nan": "float32 Tanh is NaN beyond 44, as with Metal's fast math",
     "random_streams": "Random floats are sound, but not the CPU's for the same seed",
     "noise": "Inexact ops are up to 2 ULP off; `noise:SEED` picks another pattern",
+    "foreign_stream": "The plugin has no Metal stream, like one that is not Apple's",
+    "shader_error": "Metal refuses to compile the shaders of this package",
     "scale:OP": "All values of OP are 0.2% too large",
     "last:OP": "The last element of OP's result is wrong",
     "large:OP": "`scale:OP`, but only where an input or output has over 65,536 elements",

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "cpu.h"
+#include "metal/objects.h"
 
 namespace sim {
 namespace {
@@ -15,8 +16,8 @@ void* Allocate(uint64_t size) { return std::aligned_alloc(256, (size / 256 + 1) 
 
 }  // namespace
 
-// All work is done by the time a call returns, so streams, events and timers
-// are empty tokens and every wait is a no-op.
+// All work is done by the time a call returns, so events and timers are empty tokens, every wait
+// is a no-op, and one object serves as every stream.
 void CreateStreamExecutor(const SP_Platform*, SE_CreateStreamExecutorParams* params, TF_Status*) {
   SP_StreamExecutor& se = *params->stream_executor;
   se.struct_size = SP_STREAMEXECUTOR_STRUCT_SIZE;
@@ -36,7 +37,10 @@ void CreateStreamExecutor(const SP_Platform*, SE_CreateStreamExecutorParams* par
     *token = static_cast<std::remove_pointer_t<decltype(token)>>(std::malloc(1));
   };
   const auto destroy = [](auto, auto token) { std::free(token); };
-  se.create_stream = create, se.destroy_stream = destroy;
+  se.create_stream = [](auto, SP_Stream* stream, auto) {
+    *stream = reinterpret_cast<SP_Stream>(&metal::Stream());
+  };
+  se.destroy_stream = kNothing;
   se.create_event = create, se.destroy_event = destroy;
   se.create_timer = create, se.destroy_timer = destroy;
   se.get_event_status = [](auto...) { return SE_EVENT_COMPLETE; };
