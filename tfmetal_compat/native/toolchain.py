@@ -32,6 +32,13 @@ def find_compiler() -> list[str]:
     )
 
 
+def has_compiler() -> bool:
+    try:
+        return bool(find_compiler())
+    except UnavailableError:
+        return False
+
+
 def run(compiler: Sequence[str], *arguments: object) -> str:
     """The compiler's standard output. Its first errors become the exception's message."""
     try:
