@@ -11,8 +11,6 @@ from typing import Any
 
 from tensorflow.core.protobuf import config_pb2
 
-# Without the plugin's pass, TensorFlow's own fusions and layout changes would come back.
-_PASSES = ("use_plugin_optimizers", "remapping", "layout_optimizer")
 _is_off = False
 
 
@@ -29,10 +27,14 @@ def adjusted(attrs: Any) -> Any:
     return (*attrs[:index], _without_passes(attrs[index] or b""), *attrs[index + 1 :])
 
 
+def turn_off_in(config: Any) -> None:
+    options = config.graph_options.rewrite_options
+    # Without the plugin's pass, TensorFlow's own would wake up and take the device for CUDA.
+    options.use_plugin_optimizers = options.remapping = options.layout_optimizer = options.OFF
+
+
 @lru_cache(maxsize=16)
 def _without_passes(serialized: bytes) -> bytes:
     config = config_pb2.ConfigProto.FromString(serialized)
-    options = config.graph_options.rewrite_options
-    for name in _PASSES:
-        setattr(options, name, options.OFF)
+    turn_off_in(config)
     return config.SerializeToString()

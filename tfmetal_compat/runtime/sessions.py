@@ -11,7 +11,7 @@ from tensorflow.python.eager import context
 
 from tfmetal_compat import notices
 from tfmetal_compat.patches import Patches
-from tfmetal_compat.runtime import devices
+from tfmetal_compat.runtime import devices, plugin_pass
 
 
 def watch(patches: Patches, protect_activations: bool) -> None:
@@ -45,7 +45,5 @@ def _may_use_metal(config: Any) -> bool:
 def _without_fusion(config: Any) -> Any:
     result = tf.compat.v1.ConfigProto()
     result.CopyFrom(context.context().config if config is None else config)
-    options = result.graph_options.rewrite_options
-    # Without the plugin's pass, TensorFlow's own would wake up and take the device for CUDA.
-    options.use_plugin_optimizers = options.remapping = options.layout_optimizer = options.OFF
+    plugin_pass.turn_off_in(result)
     return result

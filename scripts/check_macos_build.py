@@ -1,0 +1,105 @@
+"""Cross-compiles the host library for arm64 macOS, and checks each name that it needs there.
+
+    python scripts/check_macos_build.py
+
+Needs `ziglang` and `macholib`, and fetches macOS wheels. Exits with 1 if a name is unknown, and with
+3 if the wheels cannot be fetched.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from scripts import macho, macos_wheels
+from tfmetal_compat.errors import EXIT_FINDINGS, EXIT_NOTHING_CHECKED, EXIT_OK
+from tfmetal_compat.native import build, sources
+
+TENSORFLOWS = (("tensorflow-macos", "2.12.0"), ("tensorflow", "2.19.1"))
+FRAMEWORK = "libtensorflow_framework.2.dylib"
+# What proves a selector, a class or a runtime function. PyObjC lists only the methods whose types
+# it cannot infer; MLX, which is Apple's, holds the whole list of metal-cpp.
+WITNESSES = (
+    ("tensorflow-metal", "1.2.0"),
+    ("pyobjc-framework-Metal", "11.1"),
+    ("pyobjc-core", "11.1"),
+    ("mlx", "0.26.1"),
+)
+ZIG = (sys.executable, "-m", "ziglang", "c++", "-target", "aarch64-macos.12.0", "-Wall", "-Werror")
+
+
+def symbol_problems(name: str, version: str, scratch: Path) -> list[str]:
+    """Builds against one real wheel. Every TensorFlow symbol must be bound to its framework."""
+    members = [f"*/{FRAMEWORK}", "tensorflow/include/*/c/*.h"]
+    wheel = macos_wheels.download(name, version)
+    tensorflow = macos_wheels.unpack(wheel, members, scratch / version) / "tensorflow"
+    library = scratch / f"{version}.dylib"
+    build.compile_library(ZIG, tensorflow, [*build.macos_linking(tensorflow), *libcxx()], library)
+    exports = macho.read(tensorflow / FRAMEWORK).exports
+    needed = [i for i in macho.read(library).imports if re.match(r"_TF|.*tensorflow|.*tsl", i.symbol)]
+    print(f"TensorFlow {version}: built; {len(needed)} symbols needed")
+    return [
+        f"TensorFlow {version} does not export {item.symbol} from {FRAMEWORK}"
+        for item in needed
+        if item.symbol not in exports or not (item.library or "").endswith(FRAMEWORK)
+    ] or ([] if needed else [f"the build for TensorFlow {version} imports nothing from it"])
+
+
+def libcxx() -> list[str]:
+    """Uses Zig's C++ headers without building its library, which a Mac has already."""
+    import ziglang
+
+    lib = Path(ziglang.__file__).parent / "lib"
+    return ["-nostdlib++", "-undefined", "dynamic_lookup", f"-isystem{lib}/libcxx/include"]
+
+
+def host_names() -> set[str]:
+    """The selectors, classes and functions that the host code names in strings."""
+    text = "".join(path.read_text("utf-8") for path in (sources.folder() / "host").iterdir())
+    calls = re.finditer(r"\b(?:Send|RespondsTo|Find|get_class)(?:<.*?>)?\(", text)
+    return {name for call in calls for name in _literal_arguments(text[call.end() :])}
+
+
+def unknown_names(names: Iterable[str]) -> list[str]:
+    known: set[bytes] = set()
+    for witness in WITNESSES:
+        with zipfile.ZipFile(macos_wheels.download(*witness)) as wheel:
+            for member in wheel.namelist():
+                if member.endswith((".dylib", ".so", "_metadata.py")):
+                    known.update(re.findall(rb'(?<=[\0"])_?([\w:]+)(?=[\0"])', wheel.read(member)))
+    return sorted(name for name in names if name.encode() not in known)
+
+
+def _literal_arguments(text: str) -> Iterator[str]:
+    """The string literals among a call's own arguments, which `text` starts with."""
+    depth = 1
+    for token in re.finditer(r'"([^"]*)"|[()]', text):
+        depth += {"(": 1, ")": -1}.get(token[0], 0)
+        if depth == 0:
+            return
+        if depth == 1 and token[1]:
+            yield token[1]
+
+
+def main() -> int:
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            problems = [p for wheel in TENSORFLOWS for p in symbol_problems(*wheel, Path(scratch))]
+        names = host_names()
+        problems += [f"no macOS wheel knows {name!r}" for name in unknown_names(names)]
+    except macos_wheels.Unreachable as error:
+        print(f"Nothing was checked, as the wheels cannot be fetched: {error}", file=sys.stderr)
+        return EXIT_NOTHING_CHECKED
+    print(f"Objective-C: {len(names)} selectors, classes and runtime functions looked up")
+    print("\n".join(problems) or "Every name exists on macOS.")
+    return EXIT_FINDINGS if problems else EXIT_OK
+
+
+if __name__ == "__main__":
+    sys.exit(main())
