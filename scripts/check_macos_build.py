@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from scripts import macho, macos_wheels
 from tfmetal_compat.errors import EXIT_FINDINGS, EXIT_NOTHING_CHECKED, EXIT_OK
-from tfmetal_compat.native import build, sources
+from tfmetal_compat.native import build, sources, toolchain
 
 TENSORFLOWS = (("tensorflow-macos", "2.12.0"), ("tensorflow", "2.19.1"))
 FRAMEWORK = "libtensorflow_framework.2.dylib"
@@ -31,32 +31,30 @@ WITNESSES = (
     ("pyobjc-core", "11.1"),
     ("mlx", "0.26.1"),
 )
-ZIG = (sys.executable, "-m", "ziglang", "c++", "-target", "aarch64-macos.12.0", "-Wall", "-Werror")
+ZIG = (sys.executable, "-m", "ziglang")
+TARGET = ("-target", "aarch64-macos.12.0")
+CXX_RUNTIME = re.compile(r"__Z(N|NK|T[ISV]N?)?St|__Z(nw|dl)|___cxa_|___gxx_")
 
 
 def symbol_problems(name: str, version: str, scratch: Path) -> list[str]:
-    """Builds against one real wheel. Every TensorFlow symbol must be bound to its framework."""
-    members = [f"*/{FRAMEWORK}", "tensorflow/include/*/c/*.h"]
+    """Builds against one real wheel. Whatever macOS does not provide, its framework must."""
+    members = [f"*/{FRAMEWORK}", "tensorflow/include/*/c/*.h", "tensorflow/include/*/platform/*.h"]
     wheel = macos_wheels.download(name, version)
     tensorflow = macos_wheels.unpack(wheel, members, scratch / version) / "tensorflow"
-    library = scratch / f"{version}.dylib"
-    build.compile_library(ZIG, tensorflow, [*build.macos_linking(tensorflow), *libcxx()], library)
+    unit, library = scratch / f"{version}.o", scratch / f"{version}.dylib"
+    build.compile_library([*ZIG, "c++", *TARGET], tensorflow, ["-c", "-Wall", "-Werror"], unit)
+    # Linked as C, or Zig would spend minutes on building a C++ library that every Mac has.
+    linking = [*build.macos_linking(tensorflow), "-undefined", "dynamic_lookup"]
+    toolchain.run([*ZIG, "cc", *TARGET], "-shared", unit, *linking, "-o", library)
     exports = macho.read(tensorflow / FRAMEWORK).exports
-    needed = [i for i in macho.read(library).imports if re.match(r"_TF|.*tensorflow|.*tsl", i.symbol)]
-    print(f"TensorFlow {version}: built; {len(needed)} symbols needed")
-    return [
-        f"TensorFlow {version} does not export {item.symbol} from {FRAMEWORK}"
-        for item in needed
-        if item.symbol not in exports or not (item.library or "").endswith(FRAMEWORK)
-    ] or ([] if needed else [f"the build for TensorFlow {version} imports nothing from it"])
-
-
-def libcxx() -> list[str]:
-    """Uses Zig's C++ headers without building its library, which a Mac has already."""
-    import ziglang
-
-    lib = Path(ziglang.__file__).parent / "lib"
-    return ["-nostdlib++", "-undefined", "dynamic_lookup", f"-isystem{lib}/libcxx/include"]
+    needed = [
+        item.symbol
+        for item in macho.read(library).imports
+        if "libSystem" not in (item.library or "") and not CXX_RUNTIME.match(item.symbol)
+    ]
+    print(f"TensorFlow {version}: built; {len(needed)} of its symbols are needed")
+    missing = [symbol for symbol in needed if symbol not in exports]
+    return [f"{FRAMEWORK} of TensorFlow {version} lacks {symbol}" for symbol in missing]
 
 
 def host_names() -> set[str]:
