@@ -2,8 +2,8 @@
 
     python scripts/check_macos_build.py
 
-Needs `ziglang` and `macholib`, and fetches macOS wheels. Exits with 1 if a name is unknown, and with
-3 if the wheels cannot be fetched.
+Needs `ziglang` and `macholib`, and fetches macOS wheels. Exits with 1 if a name is unknown,
+and with 3 if the wheels cannot be fetched.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+import ziglang
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
@@ -33,7 +35,7 @@ WITNESSES = (
 )
 ZIG = (sys.executable, "-m", "ziglang")
 TARGET = ("-target", "aarch64-macos.12.0")
-CXX_RUNTIME = re.compile(r"__Z(N|NK|T[ISV]N?)?St|__Z(nw|dl)|___cxa_|___gxx_")
+CXX_RUNTIME = re.compile(r"__Z(N|NK|T[ISV]N?)?St|__Z(nw|dl)|.*__cxxabi|___cxa_|___gxx_")
 
 
 def symbol_problems(name: str, version: str, scratch: Path) -> list[str]:
@@ -65,7 +67,8 @@ def host_names() -> set[str]:
 
 
 def unknown_names(names: Iterable[str]) -> list[str]:
-    known: set[bytes] = set()
+    system = Path(ziglang.__file__).parent / "lib" / "libc" / "darwin" / "libSystem.tbd"
+    known = set(re.findall(rb"\b_(dispatch_\w+)", system.read_bytes()))
     for witness in WITNESSES:
         with zipfile.ZipFile(macos_wheels.download(*witness)) as wheel:
             for member in wheel.namelist():

@@ -17,7 +17,7 @@ Function* Find(const char* symbol) {
 }
 
 struct Runtime {
-  Id (*get_class)(const char*) = Find<Id(const char*)>("objc_getClass");
+  Id (*get_class)(const char*) = Find<Id(const char*)>("objc_lookUpClass");
   Id (*class_of)(Id) = Find<Id(Id)>("object_getClass");
   Selector (*selector)(const char*) = Find<Selector(const char*)>("sel_registerName");
   void (*send)() = Find<void()>("objc_msgSend");

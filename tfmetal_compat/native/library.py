@@ -47,7 +47,7 @@ def call(op: str, *inputs: Any, **attrs: Any) -> Any:
 def _has_stream_class(plugin: Path) -> bool:
     try:
         # The search covers the libraries that the plugin links, the Objective-C runtime among them.
-        get_class = ctypes.CDLL(str(plugin), mode=os.RTLD_NOLOAD).objc_getClass
+        get_class = ctypes.CDLL(str(plugin), mode=os.RTLD_NOLOAD).objc_lookUpClass
     except (OSError, AttributeError):
         return False
     get_class.restype = ctypes.c_void_p

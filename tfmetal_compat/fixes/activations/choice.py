@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 KERNELS, STOCK, NO_PLUGIN_PASS = ROUTES = ("kernels", "stock", "no-plugin-pass")
 
-# The plugin's graph pass fuses these with what comes before them.
+# The plugin's graph pass fuses one of each, with a bias between them.
+CONTRACTIONS = ("MatMul", "BatchMatMulV2", "Conv2D")
 FUSED_ACTIVATIONS = ("Relu", "Relu6", "LeakyRelu", "Elu")
 # These stay the plugin's unless the test finds them wrong.
 PLUGINS_OWN = ("Tanh", "Sigmoid", "Erf", "TanhGrad", "SigmoidGrad")

@@ -9,6 +9,7 @@ from typing import Any
 from tfmetal_compat import environment, isolation, probes
 from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.fixes.activations.choice import (
+    CONTRACTIONS,
     KERNELS,
     NO_PLUGIN_PASS,
     PLUGINS_OWN,
@@ -40,12 +41,18 @@ class _StepFailed(Exception):
     """Its message says how."""
 
 
+def _reject(wrong: list[str]) -> None:
+    if wrong:
+        more = f" and {len(wrong) - 1} more" if len(wrong) > 1 else ""
+        raise _StepFailed(f"wrong in {wrong[0]}{more}")
+
+
 class _Descent:
     def __init__(self, trial: probes.Trial, call: Callable[..., isolation.Outcome]) -> None:
         self._trial = trial
         self._call = call
         self._child_is_up = False
-        self._dtypes = list(sources.DTYPES)
+        self._contractions = {dtype: list(CONTRACTIONS) for dtype in sources.DTYPES}
         self._wrong_ops: list[str] = []
         self._has_apples_stream = False
         self._lacked_compiler = False
@@ -79,10 +86,10 @@ class _Descent:
     def _prove(self, route: str) -> None:
         if route == KERNELS:
             self._build_kernels()
-            self._insist("op_trials:wrong_kernels")
+            _reject(self._step("op_trials:wrong_kernels"))
             self._wrong_ops = self._step_or(list(PLUGINS_OWN), "op_trials:wrong_plugin_ops")
         wrong_ops = self._wrong_ops if route == KERNELS else []
-        for dtype in list(self._dtypes):
+        for dtype in sources.DTYPES:
             self._prove_graphs(Choice(route, "", [route], wrong_ops), dtype)
 
     def _build_kernels(self) -> None:
@@ -97,13 +104,25 @@ class _Descent:
             raise _StepFailed(error) from error
 
     def _prove_graphs(self, choice: Choice, dtype: str) -> None:
+        step = ("graph_trials:wrong_chains", choice, self._contractions[dtype], dtype)
         try:
-            self._insist("graph_trials:wrong_chains", choice, dtype)
+            wrong = self._step(*step)
         except _StepFailed:
-            # A plugin may list a 16-bit type that this Mac lacks. No route is to blame for that.
-            if dtype == "float32" or self._step_or(False, "graph_trials:runs_eagerly", dtype):
+            if not self._drop_broken_contractions(dtype):
                 raise
-            self._dtypes.remove(dtype)
+            wrong = self._step(*step)
+        _reject(wrong)
+
+    def _drop_broken_contractions(self, dtype: str) -> bool:
+        """No route is to blame for an op that fails by itself, as in a type that the Mac lacks."""
+        broken = [
+            op
+            for op in self._contractions[dtype]
+            if not self._step_or(False, "graph_trials:runs_eagerly", op, dtype)
+        ]
+        for hit in sources.DTYPES if dtype == "float32" else [dtype]:
+            self._contractions[hit][:] = [op for op in self._contractions[hit] if op not in broken]
+        return bool(broken)
 
     def _fast_enough(self, choice: Choice, notes: list[str]) -> Choice:
         """The first right route that is not clearly slower than the fastest."""
@@ -125,12 +144,6 @@ class _Descent:
     def _time(self, choice: Choice) -> float:
         return self._step_or(float("inf"), "graph_trials:training_step_seconds", choice)
 
-    def _insist(self, function: str, *arguments: Any) -> None:
-        wrong = self._step(function, *arguments)
-        if wrong:
-            more = f" and {len(wrong) - 1} more" if len(wrong) > 1 else ""
-            raise _StepFailed(f"wrong in {wrong[0]}{more}")
-
     def _step_or(self, default: Any, function: str, *arguments: Any) -> Any:
         try:
             return self._step(function, *arguments)
@@ -141,7 +154,9 @@ class _Descent:
         if not self._child_is_up:
             self._child_is_up = True
             self._step("graph_trials:start", timeout=START_SECONDS)
-        outcome = self._call(f"{__package__}.{function}", *arguments, timeout=timeout or STEP_SECONDS)
+        outcome = self._call(
+            f"{__package__}.{function}", *arguments, timeout=timeout or STEP_SECONDS
+        )
         self._child_is_up = outcome.status in ("ok", "error")
         if outcome.ok:
             return outcome.value

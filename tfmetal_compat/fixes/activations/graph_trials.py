@@ -35,7 +35,7 @@ class Layer(NamedTuple):
         shapes = (self.input_shape, self.kernel_shape, self.kernel_shape[-1:])
         return [on_cpu(draw(shape), dtype) for shape in shapes]
 
-    def __call__(self, x: Any, kernel: Any, bias: Any) -> Any:
+    def apply(self, x: Any, kernel: Any, bias: Any) -> Any:
         if self.op != "Conv2D":
             return tf.nn.bias_add(tf.matmul(x, kernel), bias)
         options = {"strides": 1, "padding": "SAME", "data_format": self.data_format, **self.options}
@@ -45,8 +45,10 @@ class Layer(NamedTuple):
         x, kernel, bias = (on_cpu(tensor, "float32") for tensor in (x, kernel, bias))
         with tf.device("CPU:0"):
             if self.data_format == "NHWC":
-                return self(x, kernel, bias)
-            last = self._replace(data_format="NHWC")(tf.transpose(x, [0, 2, 3, 1]), kernel, bias)
+                return self.apply(x, kernel, bias)
+            last = self._replace(data_format="NHWC").apply(
+                tf.transpose(x, [0, 2, 3, 1]), kernel, bias
+            )
             return tf.transpose(last, [0, 3, 1, 2])
 
 
@@ -79,8 +81,8 @@ def start() -> None:
         raise UnavailableError("a child process sees no GPU")
 
 
-def wrong_chains(choice: Choice, dtype: str) -> list[str]:
-    layers = _device_layers(dtype)
+def wrong_chains(choice: Choice, contractions: Sequence[str], dtype: str) -> list[str]:
+    layers = _device_layers(contractions, dtype)
     chains = [(layer, activation) for layer in layers for activation in FUSED_ACTIVATIONS]
     chains += [(layer, activation) for layer in layers[:1] for activation in ("Tanh", "Sigmoid")]
     _follow(choice)
@@ -96,10 +98,10 @@ def wrong_chains(choice: Choice, dtype: str) -> list[str]:
     return wrong
 
 
-def runs_eagerly(dtype: str) -> bool:
+def runs_eagerly(contraction: str, dtype: str) -> bool:
     with tf.device("GPU:0"):
-        for layer in _device_layers(dtype):
-            layer(*layer.operands(dtype, 0)).numpy()
+        for layer in _device_layers([contraction], dtype):
+            layer.apply(*layer.operands(dtype, 0)).numpy()
     return True
 
 
@@ -124,7 +126,7 @@ def training_step_seconds(choice: Choice) -> float:
     def step(operands: list[list[Any]]) -> Any:
         x, weights = operands[0][0], [parts[1:] for parts in operands]
         for layer, parts in zip(layers, weights):
-            x = tf.nn.relu(layer(tf.reshape(x, layer.input_shape), *parts))
+            x = tf.nn.relu(layer.apply(tf.reshape(x, layer.input_shape), *parts))
         return tf.add_n([tf.reduce_sum(g) for g in tf.gradients(x, tf.nest.flatten(weights))])
 
     _follow(choice)
@@ -136,9 +138,10 @@ def _follow(choice: Choice) -> None:
     shim.enable(only=["activations", "xla"])
 
 
-def _device_layers(dtype: str) -> list[Layer]:
+def _device_layers(contractions: Sequence[str], dtype: str) -> list[Layer]:
     """Only what runs on the GPU can be fused there."""
-    return [layer for layer in _LAYERS if has_kernel(layer.op, {"T": dtype})]
+    ops = [op for op in contractions if has_kernel(op, {"T": dtype})]
+    return [layer for layer in _LAYERS if layer.op in ops]
 
 
 def _run(
@@ -150,7 +153,7 @@ def _run(
 
     @tf.function(autograph=False)
     def graph(operands: list[list[Any]]) -> list[Any]:
-        return [stock(op, layer(*parts)) for (layer, op), parts in zip(chains, operands)]
+        return [stock(op, layer.apply(*parts)) for (layer, op), parts in zip(chains, operands)]
 
     def eagerly(device: str, layer: Callable[..., Any], op: str, parts: list[Any]) -> Any:
         with tf.device(device):
@@ -163,6 +166,6 @@ def _run(
         for (layer, op), parts, got in zip(chains, operands, results)
         if not agrees(got, eagerly("CPU:0", layer.on_cpu, op, parts), *tolerance)
         # An op that is just as wrong unfused is the parity check's business: no route cures it.
-        and not agrees(got, eagerly("GPU:0", layer, op, parts), *tolerance)
+        and not agrees(got, eagerly("GPU:0", layer.apply, op, parts), *tolerance)
     ]
     return wrong, run

@@ -26,7 +26,9 @@ _PLUGINS = {"float32": (1e-4, 1e-5), "float16": (1e-2, 1e-2), "bfloat16": (6e-2,
 def wrong_kernels() -> list[str]:
     wrong = []
     for dtype in sources.DTYPES:
-        cases = [(op, _inputs(op, dtype), {}) for op in sources.activations() + sources.gradients()]
+        cases: list[tuple[str, list[Any], dict[str, Any]]] = [
+            (op, _inputs(op, dtype), {}) for op in sources.activations() + sources.gradients()
+        ]
         cases += [("Relu", [_values([count], dtype)], {}) for count in (0, 1, 9)]
         for op, (shape, first) in zip(sources.activations(), itertools.cycle(_LAYOUTS)):
             bias = _values([shape[1 if first else -1]], dtype, edges=())

@@ -125,7 +125,7 @@ extern "C" const void* objc_msgSend(void* receiver, const char* selector, ...) {
   return result;
 }
 
-extern "C" void* objc_getClass(const char* name) {
+extern "C" void* objc_lookUpClass(const char* name) {
   const std::lock_guard lock(heap.mutex);
   return FindClass(name);
 }
