@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tfmetal_compat import isolation, settings
+from tfmetal_compat.doctor import trials
 from tfmetal_compat.doctor.explain import explain
 from tfmetal_compat.doctor.results import Verdict
 from tfmetal_compat.doctor.subject import Subject
 from tfmetal_compat.inventory import remedies
 
-_TRIALS = "tfmetal_compat.doctor.trials"
 _NO_TENSORFLOW = Verdict("skipped", "TensorFlow is not installed.")
-_PARITY_CHECK = "tfmetal-compat parity-check"
+_NEEDS_A_GPU = Verdict("skipped", "It needs a GPU that runs an op.")
+_INSTALL_COMPILER = "xcode-select --install"
 
 
 class _Stock(NamedTuple):
@@ -21,6 +22,13 @@ class _Stock(NamedTuple):
     imported: isolation.Outcome
     listed: isolation.Outcome | None = None
     ran: isolation.Outcome | None = None
+
+
+class _Fixed(NamedTuple):
+    """The same with the fixes on."""
+
+    started: isolation.Outcome
+    routed: isolation.Outcome | None = None
 
 
 def imports(subject: Subject) -> Verdict:
@@ -32,7 +40,7 @@ def imports(subject: Subject) -> Verdict:
         return Verdict("ok", f"TensorFlow {outcome.value} imports.")
     message = f"`import tensorflow` fails: {_first_line(outcome.message)}"
     if outcome.status == "timeout":
-        return Verdict("error", message, f"tfmetal-compat doctor --timeout {subject.timeout * 5:g}")
+        return Verdict("error", message, _with_more_time(subject))
     text = f"{outcome.output}\n{outcome.message}"
     causes = " ".join(finding.cause for finding in explain(text)[:1])
     return Verdict("error", f"{message} {causes}".strip(), _import_remedy(subject, text))
@@ -62,75 +70,112 @@ def gpu(subject: Subject) -> Verdict:
 
 
 def fixes(subject: Subject) -> Verdict:
-    outcome = subject.shared(_with_fixes)
-    if outcome is None:
+    fixed = subject.shared(_with_fixes)
+    if fixed is None:
         return _NO_TENSORFLOW
-    if not outcome.ok:
-        stock = subject.shared(_stock)
-        if (
-            stock
-            and not (stock.ran and stock.ran.ok)
-            and not (stock.listed and stock.listed.ok and not stock.listed.value)
-        ):
-            return Verdict("skipped", "It needs a TensorFlow that imports and runs.")
-        message = f"With the fixes on, a small layer fails: {_first_line(outcome.message)}"
-        return Verdict("error", message, _parity_check(subject, "--quick --with-fixes"))
-    status, is_right = outcome.value
+    if not fixed.started.ok:
+        if not _works(subject):
+            return _NEEDS_A_GPU
+        message = f"TensorFlow fails only with the fixes on: {_first_line(fixed.started.message)}"
+        return Verdict("error", message, f"export {settings.MODE}=off")
+    status = fixed.routed.value[0] if fixed.routed and fixed.routed.ok else fixed.started.value
     if not status["enabled"]:
         return Verdict("warning", f"{settings.MODE} turns every fix off.", f"unset {settings.MODE}")
     active = status["active"]
-    applied = f"These apply: {', '.join(active)}." if active else "None applies here."
+    message = f"These apply: {', '.join(active)}." if active else "None applies here."
     if "plugin-guard" in active and not status["metal_device"]:
-        applied += " After `import tfmetal_compat`, TensorFlow imports and trains on the CPU."
+        message += " After `import tfmetal_compat`, TensorFlow imports and trains on the CPU."
     skipped = [name for name, fix in status["fixes"].items() if fix["state"] == "off: skipped"]
     if skipped:
-        message = f"{applied} {settings.SKIP} leaves out: {', '.join(skipped)}."
-        return Verdict(
-            "ok" if is_right else "warning", message, "" if is_right else f"unset {settings.SKIP}"
-        )
-    if not is_right:
-        message = f"{applied} Even so, a dense layer with a ReLU gives a wrong result."
-        return Verdict("error", message, _parity_check(subject, "--fix"))
-    return Verdict("ok", applied)
+        message += f" {settings.SKIP} leaves out: {', '.join(skipped)}."
+    return Verdict("ok", message)
 
 
 def kernel_route(subject: Subject) -> Verdict:
-    outcome = subject.shared(_with_fixes)
-    found = outcome.value[0]["fixes"] if outcome and outcome.ok else {}
-    routes = [
-        f"{name}: {fix['route']} ({str(fix.get('route_reason', '')).rstrip('.')})".replace(
-            " ()", ""
+    fixed = subject.shared(_with_fixes)
+    if fixed is None or fixed.routed is None:
+        return Verdict("skipped", "The fix `activations` is not in use.")
+    outcome = fixed.routed
+    if not outcome.ok and not _works(subject):
+        return _NEEDS_A_GPU
+    if outcome.status == "timeout":
+        message = f"The one-time test of the routes gave {outcome.message}."
+        return Verdict("warning", message, _with_more_time(subject))
+    if not outcome.ok:
+        message = f"With the fixes on, a dense layer fails: {_first_line(outcome.message)}"
+        return Verdict("error", message, _parity_check(subject, "--fix"))
+    status, is_right = outcome.value
+    routes = {name: fix for name, fix in status["fixes"].items() if fix.get("route")}
+    message = " ".join(
+        f"`{name}` takes the route {fix['route']} ({fix.get('route_reason', '').rstrip('.')})."
+        for name, fix in routes.items()
+    )
+    if not is_right:
+        message = f"With the fixes on, a dense layer with a ReLU is still wrong. {message}"
+        return Verdict("error", message.strip(), _parity_check(subject, "--fix"))
+    if _INSTALL_COMPILER in message:
+        return Verdict("warning", message, _INSTALL_COMPILER)
+    return Verdict("ok", message or "A dense layer with a ReLU is right.")
+
+
+def known_faults(subject: Subject) -> Verdict:
+    if not _works(subject):
+        return _NEEDS_A_GPU
+    from tfmetal_compat.parity import reported
+
+    findings = reported.find_faults(subject.variables, timeout=subject.timeout)
+
+    def named(status: str) -> list[str]:
+        return [
+            reported.REPORTED[name] for name, found in findings.items() if found.status == status
+        ]
+
+    present, unchecked = named("present"), named("unchecked")
+    note = f" {len(unchecked)} of {len(findings)} could not be checked." if unchecked else ""
+    if present:
+        listed = "; ".join(each.rstrip(".") for each in present)
+        return Verdict(
+            "warning",
+            f"Without the fixes, this GPU has {len(present)} of the reported faults: {listed}.{note}",
+            "tfmetal-compat run SCRIPT  # or add `import tfmetal_compat` to it",
         )
-        for name, fix in found.items()
-        if fix["active"] and fix.get("route")
-    ]
-    if not routes:
-        return Verdict("skipped", "No fix that chooses a route is in use.")
-    return Verdict("ok", f"{'; '.join(routes)}.")
+    if len(unchecked) == len(findings):
+        return Verdict("skipped", note.strip())
+    return Verdict("ok", f"None of the reported faults shows on this GPU.{note}")
+
+
+def _works(subject: Subject) -> bool:
+    """Whether stock TensorFlow gets as far as running an op on a GPU."""
+    stock = subject.shared(_stock)
+    return stock is not None and stock.ran is not None and stock.ran.ok
 
 
 def _stock(subject: Subject) -> _Stock | None:
-    if not _has_tensorflow(subject):
+    if subject.inventory.tensorflow is None:
         return None
     with isolation.Worker({**subject.variables, settings.MODE: "off"}) as worker:
-
-        def call(trial: str) -> isolation.Outcome:
-            return worker.call(f"{_TRIALS}:{trial}", timeout=subject.timeout)
-
-        imported = call("import_tensorflow")
-        listed = call("list_gpus") if imported.ok else None
-        return _Stock(imported, listed, call("tensorflow") if listed and listed.value else None)
+        imported = _call(subject, worker, "import_tensorflow")
+        listed = _call(subject, worker, "list_gpus") if imported.ok else None
+        ran = _call(subject, worker, "tensorflow") if listed and listed.value else None
+        return _Stock(imported, listed, ran)
 
 
-def _with_fixes(subject: Subject) -> isolation.Outcome | None:
-    if not _has_tensorflow(subject):
+def _with_fixes(subject: Subject) -> _Fixed | None:
+    if subject.inventory.tensorflow is None:
         return None
-    trial = f"{_TRIALS}:status_after_a_dense_layer"
-    return isolation.call(trial, timeout=subject.timeout, env=subject.variables)
+    with isolation.Worker(subject.variables) as worker:
+        started = _call(subject, worker, "status")
+        if not started.ok or "activations" not in started.value["active"]:
+            return _Fixed(started)
+        return _Fixed(started, _call(subject, worker, "status_after_a_dense_layer"))
 
 
-def _has_tensorflow(subject: Subject) -> bool:
-    return subject.inventory.tensorflow is not None
+def _call(subject: Subject, worker: isolation.Worker, trial: str) -> isolation.Outcome:
+    return worker.call(f"{trials.__name__}:{trial}", timeout=subject.timeout)
+
+
+def _with_more_time(subject: Subject) -> str:
+    return f"tfmetal-compat doctor --timeout {subject.timeout * 5:g}{_simulator_options(subject)}"
 
 
 def _import_remedy(subject: Subject, error: str) -> str:
@@ -146,9 +191,12 @@ def _import_remedy(subject: Subject, error: str) -> str:
 
 
 def _parity_check(subject: Subject, options: str) -> str:
+    return f"tfmetal-compat parity-check {options}{_simulator_options(subject)}"
+
+
+def _simulator_options(subject: Subject) -> str:
     faults = subject.simulated_faults
-    simulator = "" if faults is None else f" --simulate --faults {','.join(faults) or 'none'}"
-    return f"{_PARITY_CHECK} {options}{simulator}"
+    return "" if faults is None else f" --simulate --faults {','.join(faults) or 'none'}"
 
 
 def _first_line(message: str) -> str:

@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import importlib.util
+import re
+
+from packaging.version import Version
 
 from tfmetal_compat import isolation
 from tfmetal_compat.doctor.results import Verdict
 from tfmetal_compat.doctor.subject import Subject
 from tfmetal_compat.doctor.trials import Sighting
 from tfmetal_compat.inventory import remedies
+from tfmetal_compat.inventory.distributions import parse_version
 
 
 def pytorch(subject: Subject) -> Verdict:
     if not _is_installed("torch"):
         return Verdict("skipped", "PyTorch is not installed.")
-    upgrade = remedies.install(subject.inventory, "--upgrade", "torch")
     seen = _ask(subject, "pytorch")
+    remedy = remedies.install(subject.inventory, "--upgrade", "torch")
+    # PyTorch blames the version of macOS whenever it finds no Metal device.
+    needed = re.search(r"supported on macos (\d+\.\d+)", seen.problem.lower())
+    macos = parse_version(subject.machine.macos or "")
+    if needed and macos and macos < Version(needed[1]):
+        remedy = remedies.NEWER_MACOS
     return _common_verdict(subject, "PyTorch", seen) or Verdict(
-        "warning", f"PyTorch cannot use the GPU: {seen.problem}", upgrade
+        "warning", f"PyTorch cannot use the GPU: {seen.problem}", remedy
     )
 
 

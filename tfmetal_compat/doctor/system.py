@@ -46,7 +46,7 @@ def macos(subject: Subject) -> Verdict:
     have, need = parse_version(version), parse_version(minimum or "")
     if have and need and have < need:
         message = f"macOS {version} is too old: tensorflow-metal {plugin} needs {minimum}."
-        return Verdict("error", message, "softwareupdate --list-full-installers")
+        return Verdict("error", message, remedies.NEWER_MACOS)
     return Verdict("ok", f"macOS {version}.")
 
 

@@ -40,6 +40,11 @@ def tensorflow() -> Sighting:
     return _sighting(name, product.numpy().tolist())
 
 
+def status() -> dict[str, Any]:
+    import_tensorflow()
+    return tfmetal_compat.status()
+
+
 def status_after_a_dense_layer() -> tuple[dict[str, Any], bool]:
     """`status()` once the fixes have had to choose their routes, and whether the ReLU held."""
     import tensorflow as tf
