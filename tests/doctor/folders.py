@@ -70,4 +70,4 @@ def problems(checks):
 
 def installs(remedy):
     """The requirements that a remedy installs."""
-    return shlex.split(remedy.rpartition("pip install ")[2].replace("--python", "", 1))
+    return shlex.split(remedy.rpartition("pip install ")[2])

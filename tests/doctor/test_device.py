@@ -68,6 +68,22 @@ def test_an_import_that_fails_is_a_result_with_its_cause(tmp_path):
     assert "plugin-guard" in checks["fixes"]["message"]
 
 
+@pytest.mark.matrix
+@pytest.mark.no_tensorflow
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [("import os; os.abort()", "SIGABRT"), ("import time; time.sleep(600)", "no answer within")],
+    ids=["abort", "hang"],
+)
+def test_an_import_that_takes_the_process_down_is_only_a_result(tmp_path, code, cause):
+    (tmp_path / "tensorflow.py").write_text(code)
+    limit = 1 if "sleep" in code else 60
+    status, _, checks = doctor("--timeout", limit, env=with_sites(support.plain(), tmp_path))
+    assert status == 1 and cause in checks["tensorflow-import"]["message"]
+    assert checks["tensorflow-import"]["remedy"]
+    assert checks["gpu"]["status"] == checks["fixes"]["status"] == "skipped"
+
+
 @pytest.mark.real_metal
 def test_on_a_mac_the_gpu_works():
     if not Machine.here().is_apple_silicon:

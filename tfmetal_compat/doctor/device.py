@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfmetal_compat import isolation, settings
+from tfmetal_compat import environment, isolation, settings
 from tfmetal_compat.doctor import trials
 from tfmetal_compat.doctor.explain import explain
 from tfmetal_compat.doctor.results import Verdict
 from tfmetal_compat.doctor.subject import Subject
 from tfmetal_compat.inventory import remedies
+from tfmetal_compat.inventory.sites import Plugin
 
 _NO_TENSORFLOW = Verdict("skipped", "TensorFlow is not installed.")
 _NEEDS_A_GPU = Verdict("skipped", "It needs a GPU that runs an op.")
@@ -136,7 +137,7 @@ def known_faults(subject: Subject) -> Verdict:
         listed = "; ".join(each.rstrip(".") for each in present)
         return Verdict(
             "warning",
-            f"Without the fixes, this GPU has {len(present)} of the reported faults: {listed}.{note}",
+            f"Without the fixes, {len(present)} of the reported faults show here: {listed}.{note}",
             "tfmetal-compat run SCRIPT  # or add `import tfmetal_compat` to it",
         )
     if len(unchecked) == len(findings):
@@ -151,7 +152,7 @@ def _works(subject: Subject) -> bool:
 
 
 def _stock(subject: Subject) -> _Stock | None:
-    if subject.inventory.tensorflow is None:
+    if not subject.can_find("tensorflow"):
         return None
     with isolation.Worker({**subject.variables, settings.MODE: "off"}) as worker:
         imported = _call(subject, worker, "import_tensorflow")
@@ -161,7 +162,7 @@ def _stock(subject: Subject) -> _Stock | None:
 
 
 def _with_fixes(subject: Subject) -> _Fixed | None:
-    if subject.inventory.tensorflow is None:
+    if not subject.can_find("tensorflow"):
         return None
     with isolation.Worker(subject.variables) as worker:
         started = _call(subject, worker, "status")
@@ -185,8 +186,12 @@ def _import_remedy(subject: Subject, error: str) -> str:
     culprit = next((each for each in inventory.plugins if str(each.path) in error), None)
     if culprit:
         return remedies.loadable_plugin(inventory, culprit)
-    # Installing the same version again has pip put its requirements right.
-    assert inventory.tensorflow is not None
+    others = [Plugin(path, None) for path in environment.plugin_libraries() if str(path) in error]
+    if others:
+        return remedies.remove_copies(inventory, others)
+    if inventory.tensorflow is None:
+        return remedies.working_pair(inventory)
+    # Asked for the same version again, pip puts its requirements right.
     return remedies.install(inventory, remedies.pinned(inventory.tensorflow))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import re
 
 from packaging.version import Version
@@ -16,7 +15,7 @@ from tfmetal_compat.inventory.distributions import parse_version
 
 
 def pytorch(subject: Subject) -> Verdict:
-    if not _is_installed("torch"):
+    if not subject.can_find("torch"):
         return Verdict("skipped", "PyTorch is not installed.")
     seen = _ask(subject, "pytorch")
     remedy = remedies.install(subject.inventory, "--upgrade", "torch")
@@ -31,7 +30,7 @@ def pytorch(subject: Subject) -> Verdict:
 
 
 def jax(subject: Subject) -> Verdict:
-    if not _is_installed("jax"):
+    if not subject.can_find("jax"):
         return Verdict("skipped", "JAX is not installed.")
     inventory, seen = subject.inventory, _ask(subject, "jax")
     for variable in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME"):
@@ -43,11 +42,6 @@ def jax(subject: Subject) -> Verdict:
         f"JAX cannot use the GPU: {why}",
         remedies.install(inventory, *remedies.JAX_WITH_METAL),
     )
-
-
-def _is_installed(module: str) -> bool:
-    spec = importlib.util.find_spec(module)
-    return spec is not None and spec.origin is not None
 
 
 def _ask(subject: Subject, trial: str) -> Sighting:

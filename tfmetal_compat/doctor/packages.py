@@ -13,7 +13,7 @@ from tfmetal_compat.inventory import remedies
 from tfmetal_compat.inventory.distributions import Distribution, normalized, parse_version
 from tfmetal_compat.inventory.sites import is_stub
 
-_NO_TENSORFLOW = Verdict("skipped", "TensorFlow is not installed.")
+_NO_TENSORFLOW = Verdict("skipped", "It needs TensorFlow's metadata.")
 _ON_A_MAC = {
     "os_name": "posix",
     "sys_platform": "darwin",
@@ -26,6 +26,9 @@ _FIRST_FOR_NUMPY_2 = (2, 18)  # Older releases fail with it, though some declare
 def tensorflow(subject: Subject) -> Verdict:
     inventory = subject.inventory
     found = inventory.tensorflow
+    if found is None and subject.can_find("tensorflow"):
+        message = "A `tensorflow` is on the path, but from no distribution that the doctor knows."
+        return Verdict("warning", message)
     if found is None:
         where = f" in {inventory.folder}" if subject.is_files_only else ""
         remedy = (

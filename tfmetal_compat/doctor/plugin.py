@@ -17,7 +17,7 @@ def version(subject: Subject) -> Verdict:
     inventory = subject.inventory
     plugin, tensorflow = inventory.plugin, inventory.tensorflow
     if tensorflow is None:
-        return Verdict("skipped", "TensorFlow is not installed.")
+        return Verdict("skipped", "It needs TensorFlow's metadata.")
     if subject.simulated_faults is not None and not (plugin and plugin.owner):
         return Verdict("skipped", "The simulator stands in for the plugin.")
     if plugin is None:
@@ -29,7 +29,10 @@ def version(subject: Subject) -> Verdict:
         message = f"No installed package owns {plugin.path}, so its version is unknown."
         return Verdict("warning", message, remedies.working_pair(inventory))
     if not plugin.is_apples:
-        message = f"{plugin.owner} is the community's plugin; the table covers only Apple's."
+        message = (
+            f"{plugin.owner} is the community's plugin, and the table covers only Apple's. If it "
+            "does not work, the command replaces it."
+        )
         return Verdict("warning", message, remedies.working_pair(inventory))
     pair = inventory.pair(plugin)
     if pair is None:

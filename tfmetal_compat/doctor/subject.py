@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import platform
 import threading
@@ -56,6 +57,11 @@ class Subject:
     def simulated_faults(self) -> list[str] | None:
         value = None if self.is_files_only else self.variables.get(settings.SIMULATED_FAULTS)
         return None if value is None else sorted(set(settings.split_names(value)) - {"none"})
+
+    def can_find(self, module: str) -> bool:
+        """Whether an import of this module would start, with or without metadata."""
+        spec = None if self.is_files_only else importlib.util.find_spec(module)
+        return spec is not None and spec.origin is not None
 
     def shared(self, question: Callable[[Subject], Answer]) -> Answer:
         """Asks once, however many checks want the answer at the same time."""

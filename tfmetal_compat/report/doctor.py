@@ -43,7 +43,7 @@ def print_check(console: Console, name: str, verdict: Verdict) -> None:
 
 
 def summary(report: Report) -> str:
-    counts = {status: report.count(status) for status in ("error", "warning")}  # type: ignore[arg-type]
+    counts = {"error": report.count("error"), "warning": report.count("warning")}
     parts = [f"{count} {status}{'s' * (count > 1)}" for status, count in counts.items() if count]
     return f"{', '.join(parts)}." if parts else "No problems found."
 
