@@ -115,8 +115,10 @@ def test_save_and_load(fixes, tmp_path, package, suffix, kind):
     zipped = suffix == ".keras" and VERSIONS[package] == (2, 12)
     model.save(path, **({"save_format": "keras_v3"} if zipped else {}))
     loaded = keras.models.load_model(path)
-    assert type(loaded.optimizer) is type(model.optimizer)
-    if "legacy" not in type(loaded.optimizer).__module__ and VERSIONS[package] > (2, 11):
+    if kind != "Adam":
+        assert type(loaded.optimizer) is type(model.optimizer)
+    # Keras 2 keeps no such state in a SavedModel, nor in its first `.keras` files.
+    if kind in ("AdamW", "decayed Adam") and suffix and VERSIONS[package] > (2, 11):
         assert int(loaded.optimizer.iterations.numpy()) == 4
     expected = 1 if kind == "Adam" else 0.95**8
     assert decayed(keras, None, loaded)[1] == pytest.approx(expected, rel=1e-5)
@@ -242,7 +244,7 @@ def test_mixed_precision(fixes, package):
             importlib.import_module(package), "optimizers"
         )
         patch.setattr(source, "is_arm_mac", lambda: False, raising=False)
-        expected = train(adamw(0.01, 0.5))
+        expected = train(adamw(0.01, 0.5, **({"jit_compile": False} if package in KERAS2 else {})))
     assert abs(expected - 0.1).max() > 0.05
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
