@@ -19,6 +19,18 @@ _MAX_WORKERS = 3
 _workers = {}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--must-pass", action="store_true", help="fail if every test was skipped")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    is_main = not hasattr(session.config, "workerinput")
+    if is_main and session.config.option.must_pass and not reporter.stats.get("passed"):
+        reporter.write_line("No test passed, so this run shows nothing.", red=True)
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+
 def pytest_configure(config):
     # Tests never touch the user's own cache; the builds are kept between runs.
     os.environ.setdefault(settings.CACHE, str(support.ROOT / ".pytest_cache" / "tfmetal-compat"))
