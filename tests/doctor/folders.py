@@ -65,7 +65,9 @@ def judge_here(monkeypatch, *sites, machine=M2, **variables):
 
 
 def problems(checks):
-    return {name: v.status for name, v in checks.items() if v.status in ("warning", "error")}
+    found = {name: v.status for name, v in checks.items() if v.status in ("warning", "error")}
+    assert set(found) == {name for name, verdict in checks.items() if verdict.remedy}
+    return found
 
 
 def installs(remedy):

@@ -53,14 +53,16 @@ def gpu(subject: Subject) -> Verdict:
         return Verdict("skipped", "It needs a TensorFlow that imports.")
     inventory = subject.inventory
     plugin = inventory.plugin
-    remedy = remedies.loadable_plugin(inventory, plugin) if plugin else ""
+    remedy = (
+        remedies.loadable_plugin(inventory, plugin) if plugin else remedies.working_pair(inventory)
+    )
     if not stock.listed.ok:
         return Verdict("error", f"Listing GPUs fails: {_first_line(stock.listed.message)}", remedy)
     if stock.ran is None:
         if plugin:
             return Verdict("error", "The plugin is installed, yet TensorFlow lists no GPU.", remedy)
         if subject.is_for_mac:
-            return Verdict("warning", "TensorFlow lists no GPU.", remedies.working_pair(inventory))
+            return Verdict("warning", "TensorFlow lists no GPU.", remedy)
         message = "TensorFlow lists no GPU. This is not a Mac, but the simulator can stand in."
         return Verdict("warning", message, "tfmetal-compat doctor --simulate")
     if stock.ran.ok and stock.ran.value.device:

@@ -71,4 +71,5 @@ def _run(check: Check, subject: Subject) -> Verdict:
     try:
         return check.run(subject)
     except Exception as error:
-        return Verdict("error", f"The check itself crashed: {type(error).__name__}: {error}")
+        message = f"The check itself crashed: {type(error).__name__}: {error}"
+        return Verdict("error", message, "tfmetal-compat doctor --markdown  # for a bug report")

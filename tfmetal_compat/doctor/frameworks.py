@@ -58,5 +58,5 @@ def _common_verdict(subject: Subject, name: str, seen: Sighting) -> Verdict | No
         return Verdict("warning", message, remedies.new_environment())
     if subject.machine.macos is None:
         message = f"{name} cannot use Apple's GPU, since this is not a Mac: {seen.problem}"
-        return Verdict("warning", message)
+        return Verdict("warning", message, remedies.ANOTHER_MACHINE)
     return None

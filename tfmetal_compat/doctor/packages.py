@@ -28,7 +28,7 @@ def tensorflow(subject: Subject) -> Verdict:
     found = inventory.tensorflow
     if found is None and subject.can_find("tensorflow"):
         message = "A `tensorflow` is on the path, but from no distribution that the doctor knows."
-        return Verdict("warning", message)
+        return Verdict("warning", message, remedies.working_pair(inventory))
     if found is None:
         where = f" in {inventory.folder}" if subject.is_files_only else ""
         remedy = (

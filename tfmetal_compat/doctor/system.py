@@ -59,6 +59,7 @@ def chip(subject: Subject) -> Verdict:
     return Verdict(
         "warning",
         f"{machine.chip} is not Apple silicon, and the version table covers nothing else.",
+        remedies.ANOTHER_MACHINE,
     )
 
 

@@ -57,11 +57,13 @@ def status_after_a_dense_layer() -> tuple[dict[str, Any], bool]:
 def pytorch() -> Sighting:
     import torch
 
-    mps = getattr(torch.backends, "mps", None)
-    device = "cuda" if torch.cuda.is_available() else "mps"
-    if device == "mps" and not (mps and mps.is_built()):
+    mps = getattr(torch.backends, "mps", None)  # It came with PyTorch 1.12.
+    if mps and mps.is_built():
+        device = "mps"  # If it is not available, PyTorch's own error below says why.
+    elif torch.cuda.is_available():
+        device = "cuda"
+    else:
         return Sighting(None, f"torch {torch.__version__} was built without Metal (MPS).")
-    # Where MPS is built but not available, PyTorch's own error says why.
     matrix = torch.tensor(_MATRIX, device=device)
     return _sighting(device, (matrix @ matrix).tolist())
 

@@ -19,6 +19,7 @@ from tfmetal_compat.inventory.sites import METAL_DISTRIBUTIONS, Inventory, Plugi
 _IN_STEP = {"tf-keras": (2, 15), "tensorflow-text": (2, 18)}
 # Users report that jax-metal 0.1.1, its last release, fails from JAX 0.5.1 on.
 JAX_WITH_METAL = ("jax==0.5.0", "jaxlib==0.5.0", "jax-metal==0.1.1")
+ANOTHER_MACHINE = "# No command mends this: it takes a Mac with Apple silicon."
 NEWER_MACOS = "softwareupdate --fetch-full-installer"
 
 
