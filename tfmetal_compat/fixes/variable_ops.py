@@ -1,0 +1,145 @@
+"""Cures "Cannot assign a device for operation".
+
+An op on a variable must run where the variable lives, as must any op that is colocated with it.
+Where the device has no kernel, the variable's value goes to the op instead.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfmetal_compat.runtime import host, kernels
+from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
+
+_ALL_OPS = [name for name in dir(tf.raw_ops) if name[0].isupper()]
+_READS = ("ResourceGather", "ResourceGatherNd")
+_UPDATE_PREFIXES = ("ResourceApply", "ResourceScatter", "ResourceSparseApply")
+_UPDATES = [
+    *(name for name in _ALL_OPS if name.startswith(_UPDATE_PREFIXES)),
+    "ResourceCountUpTo",
+    "ResourceStridedSliceAssign",
+]
+# Their variable is the int64 state of a `tf.random.Generator`.
+_GENERATOR_OPS = (
+    "RngReadAndSkip",
+    "RngSkip",
+    "StatefulRandomBinomial",
+    "StatefulStandardNormalV2",
+    "StatefulTruncatedNormal",
+    "StatefulUniform",
+    "StatefulUniformFullInt",
+    "StatefulUniformInt",
+)
+
+
+def rules() -> RuleSet:
+    lowerings = {**dict.fromkeys(_READS, _gather), **dict.fromkeys(_UPDATES, _update)}
+    return [
+        Rule(["VarHandleOp"], host.rerun_on_cpu, when=_has_no_arithmetic, graph=False),
+        *(
+            Rule([op], lower, _is_stranded, eager_filter=functools.partial(_may_lack_kernel, op))
+            for op, lower in lowerings.items()
+        ),
+        Rule(_GENERATOR_OPS, _update_copies, when=_is_stranded),
+        # The op that `rerun` emits is colocated with nothing.
+        Rule(_ALL_OPS, lambda op, *inputs: op.rerun(*inputs), when=_is_tied, eager=False),
+    ]
+
+
+def _has_no_arithmetic(op: Op) -> bool:
+    """Such a variable is better off on the CPU, where every op on its values runs."""
+    dtype = op.attr("dtype")
+    wide = dtype == tf.float64 or dtype.is_complex
+    return wide and not kernels.has_kernel("Mul", {"T": dtype})
+
+
+def _is_tied(op: Op) -> bool:
+    return host.is_colocated(op) and not op.has_kernel("GPU") and op.has_kernel("CPU")
+
+
+def _is_stranded(op: Op) -> bool:
+    return (
+        not op.has_kernel("GPU") and _can_live_on_gpu(_variable_dtype(op)) and op.has_kernel("CPU")
+    )
+
+
+def _may_lack_kernel(op_type: str, arguments: Sequence[Any]) -> bool:
+    found = (getattr(argument, "dtype", argument) for argument in arguments)
+    dtypes = {tf.float32, *(dtype for dtype in found if isinstance(dtype, tf.DType))}
+    return any(_lacks_kernel(op_type, dtype) for dtype in dtypes - {tf.resource})
+
+
+@functools.cache
+def _lacks_kernel(op_type: str, dtype: Any) -> bool:
+    return _can_live_on_gpu(dtype) and not kernels.has_kernel(op_type, {"T": dtype, "dtype": dtype})
+
+
+def _can_live_on_gpu(dtype: Any) -> bool:
+    return kernels.has_kernel("VarHandleOp", {"dtype": dtype})
+
+
+def _variable_dtype(op: Op) -> Any:
+    if op.type in _GENERATOR_OPS:
+        return tf.int64
+    return op.attr("dtype" if "dtype" in host.attribute_names(op) else "T")
+
+
+def _read(variable: Any, dtype: Any) -> Any:
+    return tf.raw_ops.ReadVariableOp(resource=variable, dtype=dtype)
+
+
+def _gather(op: Op, variable: Any, indices: Any) -> Any:
+    value = _read(variable, op.attr("dtype"))
+    if op.type == "ResourceGatherNd":
+        return tf.raw_ops.GatherNd(params=value, indices=indices)
+    batch_dims = op.attr("batch_dims")
+    axis = batch_dims if batch_dims >= 0 else tf.rank(indices) + batch_dims
+    return tf.raw_ops.GatherV2(params=value, indices=indices, axis=axis, batch_dims=batch_dims)
+
+
+def _update(op: Op, *inputs: Any) -> list[Any]:
+    dtype = _variable_dtype(op)
+    moves_rows = not any(
+        _lacks_kernel(name, dtype) for name in (_READS[0], "ResourceScatterUpdate")
+    )
+    by_rows = op.type.startswith("ResourceSparseApply") and moves_rows
+    return (_update_rows if by_rows else _update_copies)(op, *inputs)
+
+
+def _update_copies(op: Op, *inputs: Any) -> list[Any]:
+    dtype = _variable_dtype(op)
+    values = {i: _read(x, dtype) for i, x in enumerate(inputs) if x.dtype == tf.resource}
+    outputs, updated = _run_on_copies(op, inputs, values)
+    for position, value in updated.items():
+        tf.raw_ops.AssignVariableOp(resource=inputs[position], value=value)
+    return outputs
+
+
+def _update_rows(op: Op, *inputs: Any) -> list[Any]:
+    """A sparse update touches few rows of a large table, so only those travel."""
+    dtype, at = _variable_dtype(op), host.input_position(op, "indices")
+    with tf.device(host.CPU):
+        rows, renumbered = tf.unique(inputs[at], out_idx=inputs[at].dtype)
+    values = {
+        position: tf.raw_ops.ResourceGather(resource=tensor, indices=rows, dtype=dtype)
+        for position, tensor in enumerate(inputs)
+        if tensor.dtype == tf.resource
+    }
+    outputs, updated = _run_on_copies(op, [*inputs[:at], renumbered, *inputs[at + 1 :]], values)
+    for position, value in updated.items():
+        tf.raw_ops.ResourceScatterUpdate(resource=inputs[position], indices=rows, updates=value)
+    return outputs
+
+
+def _run_on_copies(
+    op: Op, inputs: Sequence[Any], values: dict[int, Any]
+) -> tuple[list[Any], dict[int, Any]]:
+    """Runs the op on CPU variables that hold `values`. Returns its outputs and the new values."""
+    with tf.device(host.CPU):
+        copies = {position: host.scratch_variable(value) for position, value in values.items()}
+        outputs = op.rerun(*(copies.get(position, x) for position, x in enumerate(inputs)))
+        return outputs, {i: _read(copy, values[i].dtype) for i, copy in copies.items()}
