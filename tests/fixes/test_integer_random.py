@@ -22,7 +22,7 @@ def test_bounded_integers_are_the_cpus(source, dtype, graph):
         return on(device, sources[source], [2, 3], graph=graph).tolist()
 
     expected = draw("CPU")
-    with pytest.raises(tf.errors.InvalidArgumentError, match="minval must be 0-D|Cannot assign"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"minval must be 0-D|Cannot assign"):
         draw("GPU")
     with cured_by("integer-random", "variable-ops"):
         assert draw("GPU") == expected

@@ -39,7 +39,8 @@ def details() -> dict[str, Any]:
 
 def _is_sole_gpu(op: Op) -> bool:
     """One CPU cannot stand in for two members of a group."""
-    return len(tf.config.list_logical_devices("GPU")) == 1
+    gpus = tf.config.get_visible_devices("GPU")  # The logical ones include other workers'.
+    return len(gpus) == 1 and len(tf.config.get_logical_device_configuration(gpus[0]) or ()) <= 1
 
 
 def _on_host(op: Op, *inputs: Any) -> list[Any]:

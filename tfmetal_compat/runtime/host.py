@@ -24,7 +24,8 @@ def scratch_variable(value: Any) -> Any:
     handle = tf.raw_ops.VarHandleOp(
         dtype=value.dtype, shape=None, shared_name=context.anonymous_name()
     )
-    tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+    # StatefulRandomBinomial loses its update if the variable shares its memory with `value`.
+    tf.raw_ops.AssignVariableOp(resource=handle, value=tf.raw_ops.DeepCopy(x=value))
     return handle
 
 
