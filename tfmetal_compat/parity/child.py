@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import re
 import time
@@ -18,7 +19,7 @@ from tfmetal_compat.parity.jobs import Device, Finding, Job
 from tfmetal_compat.runtime import executed
 
 # The device, or the CPU in its stead, declined the work and computed nothing.
-_DECLINED = re.compile(
+DECLINED = re.compile(
     "No OpKernel was registered|No registered '.*' OpKernel|Could not find device for node"
     "|Cannot assign a device|Could not satisfy explicit device|Trying to access resource"
     "|could not find registered platform|Could not find compiler for platform"
@@ -41,6 +42,7 @@ def start() -> Device:
     with contextlib.suppress(ValueError, RuntimeError):  # Several children share the device.
         for gpu in tf.config.list_physical_devices("GPU"):
             tf.config.experimental.set_memory_growth(gpu, True)
+    gc.freeze()  # Otherwise every full collection walks all of TensorFlow's modules.
     return Device(environment.describe(), executed.registered_kernels())
 
 
@@ -83,19 +85,18 @@ def _expect(job: Job) -> execution.Expectation:
 
 
 def _run_and_place(job: Job, expected: execution.Expectation) -> Finding:
-    # Raw, dtypes alone place an op. The fixes also go by shapes.
-    shapes = job.name if settings.mode() != "off" else execution.signature(job, expected.inputs)
-    key = (program.source(job.case), job.dtype, job.mode, shapes)
-    seen = key in _placements
-    with contextlib.nullcontext(executed.Execution()) if seen else executed.record(True) as record:
+    key = _what_decides_placement(job, expected.inputs)
+    fresh = job.mode == "eager" or settings.mode() != "off"
+    known = contextlib.nullcontext(executed.Execution())
+    with known if key in _placements else executed.record(fresh) as record:
         try:
             finding = judging.judge(job, expected, execution.on_device(job, expected.inputs))
         except execution.REFUSALS as error:
-            status = "unsupported" if _DECLINED.search(str(error)) else "error"
+            status = "unsupported" if DECLINED.search(str(error)) else "error"
             finding = Finding(job, job.result(status, message=_sentence(error)))
     placed = _placements.get(key) or {(node.op, node.device) for node in record.nodes}
     result = finding.result
-    if result.status in ("pass", "mismatch"):
+    if placed and (result.status in ("pass", "mismatch") or not fresh):
         _placements[key] = placed
     result.device_ops, result.cpu_ops = (
         tuple(sorted({op for op, side in placed if side == device} - executed.PLUMBING))
@@ -104,6 +105,17 @@ def _run_and_place(job: Job, expected: execution.Expectation) -> Finding:
     if result.status == "pass" and not _ran_on_device(job, result.device_ops, result.cpu_ops):
         result.status, result.excess = "cpu", None
     return finding
+
+
+def _what_decides_placement(job: Job, inputs: execution.Arrays) -> Any:
+    """Asking TensorFlow again costs more than most cases do, so equal jobs share its answer."""
+    case = job.case
+    if settings.mode() != "off":  # The fixes also go by shapes and attributes.
+        return job.name
+    if job.mode == "graph" or case.composite:
+        return program.source(case), job.dtype, job.mode, execution.signature(job, inputs)
+    named = [value for value in case.calls[0].arguments.values() if isinstance(value, str)]
+    return case.ops, job.dtype, *named, *(array.dtype for array in inputs.values())
 
 
 def _ran_on_device(job: Job, on_device: tuple[str, ...], on_cpu: tuple[str, ...]) -> bool:
@@ -120,6 +132,8 @@ def _sentence(error: Exception) -> str:
     text = re.sub(r"\{\{.*?\}\}|\[Op:.*?\]( name: \S*)?|\[\[.*?\]\]", "", str(error), flags=re.S)
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if lines and lines[0].startswith("Graph execution error"):
+        # The cause follows a stack trace. Of several, the first is the root.
+        roots = [line for line in lines if line.startswith("(0) ")]
         told = [line for line in lines[1:] if not re.match(r"File |Detected at|Node: |\d+ ", line)]
-        lines = told[-1:] or lines
+        lines = [re.sub(r"^\(0\) \w+: +", "", line) for line in roots] or told[-1:] or lines
     return f"{type(error).__name__}: {lines[0] if lines else ''}"[:300]

@@ -12,6 +12,8 @@ from tfmetal_compat.parity.jobs import Device, Finding, Job
 DEFAULT_TIMEOUT = 20.0
 _START_TIMEOUT = 300.0  # A first import, or the fixes' first build, on a busy machine.
 _CHILD = "tfmetal_compat.parity.child"
+# The cases are small, and idle threads spin.
+_ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _SETTLE_FIXES = "tfmetal_compat.fixes.activations.ladder:settle"
 
 
@@ -23,7 +25,7 @@ class Examiner:
     def __init__(
         self, env: Mapping[str, str], *, with_fixes: bool = False, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
-        variables = {**env, settings.MODE: "auto" if with_fixes else "off"}
+        variables = {**_ONE_THREAD, **env, settings.MODE: "auto" if with_fixes else "off"}
         variables.pop("TF_CONFIG", None)
         self.worker = isolation.Worker(variables)
         self.with_fixes = with_fixes

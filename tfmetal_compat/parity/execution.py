@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat.parity import host, program
+from tfmetal_compat.parity import cpu_ops, program
 from tfmetal_compat.parity.cases.spec import FLOATS, Case
 from tfmetal_compat.parity.jobs import Job
 
@@ -94,7 +94,7 @@ def graph_of(job: Job, inputs: Arrays) -> Any:
 
 @functools.lru_cache(maxsize=512)
 def _define(text: str, dtype: str, function: Any, on_host: bool) -> Callable[..., Any]:
-    ops = host.HostOps() if on_host else tf.raw_ops
+    ops = cpu_ops.CpuOps() if on_host else tf.raw_ops
     names = {"tf": tf, "ops": ops, "dtype": dtype, "on_host": on_host}
     if function is not None:
         names[function.__name__] = function

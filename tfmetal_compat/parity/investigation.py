@@ -72,12 +72,18 @@ class Investigation:
                 return
             for job in group:
                 case = job.case
-                if (case.ops, job.dtype) not in self._absent or case.quick == case.modes:
+                if case.always or self._may_reach_device(job):
                     self._examine(examiner, job)
                 with self._lock:
                     self._done += 1
                     if self._progress:
                         self._progress(self._done, self._total, case.ops[0])
+
+    def _may_reach_device(self, job: Job) -> bool:
+        case = job.case
+        if case.function and case.reaches:
+            return any(self._device.has(op, job.dtype) for op in case.reaches)
+        return (case.ops, job.dtype) not in self._absent
 
     def _examine(self, examiner: Examiner, job: Job) -> None:
         case = job.case
@@ -127,7 +133,7 @@ class Investigation:
 
         involved = {*finding.result.device_ops, *finding.graph_ops, *case.setup_ops}
         involved = involved.union(case.ops) if case.composite else involved.difference(case.ops)
-        known = [(op,) for op in sorted(involved) if (op,) in self._wrong]
+        known = [ops for ops in sorted(self._wrong.copy()) if self._lies_in(ops, involved, job)]
         for ops in known:
             if any(_could_explain(earlier, finding) for earlier in self._wrong[ops]):
                 return ops
@@ -144,6 +150,13 @@ class Investigation:
         if inseparable or not case.gradient:
             return tuple(inseparable[:1]) or case.ops
         return (*case.ops, *sorted(op for op in involved - set(case.ops) if op[0] != "_"))
+
+    def _lies_in(self, culprit: Ops, involved: set[str], job: Job) -> bool:
+        if len(culprit) == 1 or job.case.function is None:
+            return len(culprit) == 1 and culprit[0] in involved
+        # What a function's graph holds is not declared: look for the ops, or their fused kernel.
+        kernels = {op for op in self._wrong[culprit][0].result.device_ops if op[0] == "_"}
+        return involved.issuperset(culprit) or not kernels.isdisjoint(involved)
 
     def _is_due_to_fusion(self, examiner: Examiner, fused: Finding) -> bool:
         """Whether the chain is right, or clearly less wrong, when it cannot be fused."""

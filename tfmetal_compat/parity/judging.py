@@ -84,7 +84,9 @@ def _judge_draws(job: Job, calls: list[list[Any]]) -> Finding:
     for check in distributions.CHECKS:
         problem = check(calls, distributions.law_of(job))
         if problem:
-            return Finding(job, job.result("mismatch", size=size, message=problem), random_check=check)
+            return Finding(
+                job, job.result("mismatch", size=size, message=problem), random_check=check
+            )
     return Finding(job, job.result("pass", size=size))
 
 

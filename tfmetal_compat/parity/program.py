@@ -21,7 +21,8 @@ def source(case: Case) -> str:
     lines = []
     for name in refs:
         made = f"ops.TemporaryVariable(shape={name}.shape, dtype={name}.dtype, var_name={name!r})"
-        lines.append(f"{name} = ops.Assign(ref={made}, value={name})")
+        rows = f"[[row] for row in range({name}.shape[0])]"  # Apple's plugin has no Assign.
+        lines.append(f"{name} = ops.ScatterNdUpdate(ref={made}, indices={rows}, updates={name})")
     steps = [f"y{i} = tf.nest.flatten({_call(case, call, i)})" for i, call in enumerate(calls)]
     last = f"y{len(calls) - 1}"
     watched = [name for name, item in inputs.items() if item.dtype in (None, *FLOATS)]
@@ -40,8 +41,10 @@ def source(case: Case) -> str:
     if case.gradient:
         sources = ", ".join(f'"gradient of {name}": {name}' for name in watched)
         lines += [
-            f"slopes = tape.gradient({last}[0], {{{sources}}}, tf.cast({UPSTREAM}, {last}[0].dtype))",
-            "found.update({k: tf.convert_to_tensor(g) for k, g in slopes.items() if g is not None})",
+            f"dy = tf.cast({UPSTREAM}, {last}[0].dtype)",
+            f"for name, slope in tape.gradient({last}[0], {{{sources}}}, dy).items():",
+            "    if slope is not None:",
+            "        found[name] = tf.convert_to_tensor(slope)",
         ]
     lines += [f"found[{name!r}] = {name}.read_value()" for name in variables]
     if refs:

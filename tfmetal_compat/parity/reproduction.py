@@ -28,7 +28,10 @@ agrees = gpu == right or abs(gpu - right) <= {allowed:.3g} or np.isnan([gpu, rig
 raise SystemExit(0 if agrees else 1)
 """
 _DRAW = """\
-calls = [[found[f"output {{i}}"].astype({dtype!r}) for i in range(len(found))] for found in run("GPU")]
+calls = [
+    [found[f"output {{i}}"].astype({dtype!r}) for i in range(len(found))]
+    for found in run("/device:GPU:0")
+]
 problem = {check}(calls, {law!r})
 print(problem or "The numbers look right.")
 raise SystemExit(1 if problem else 0)
@@ -59,8 +62,8 @@ def script(finding: Finding, with_fixes: bool = False) -> str:
 
 def _helpers(finding: Finding) -> list[Callable[..., Any]]:
     case = finding.job.case
-    used = [item.make for item in case.inputs.values()]
-    used += [program.narrow, case.function, finding.random_check]  # type: ignore[list-item]
+    used: list[Any] = [item.make for item in case.inputs.values()]
+    used += [program.narrow, case.function, finding.random_check]
     used += [program.upstream] * case.gradient
     return [function for function in dict.fromkeys(used) if function]
 

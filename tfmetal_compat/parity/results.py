@@ -119,6 +119,11 @@ class Report:
         head = {"schema": SCHEMA, "simulated": self.simulated, "counts": self.counts}
         return {**head, **fields, **extra}
 
+    def _repr_html_(self) -> str:
+        from tfmetal_compat.report import parity_html
+
+        return parity_html.fragment(self)
+
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {status}" for status, count in self.counts.items() if count)
         label = f"{self.subject}, simulated" if self.simulated else self.subject

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.parity import execution, host
+from tfmetal_compat.parity import cpu_ops, execution
 from tfmetal_compat.parity.cases import values
 from tfmetal_compat.parity.cases.spec import FLOATS, Arguments, Call, Case, Input
 from tfmetal_compat.parity.jobs import Job
@@ -50,7 +50,7 @@ def _evaluate(node: Any, tensors: Arguments, attributes: Arguments, known: Argum
         return [tf.constant(tf.make_ndarray(node.get_attr("value")))]
     if node.type == "ReadVariableOp":  # What is known for a handle is the variable's first value.
         return [known[node.inputs[0].name]]
-    return tf.nest.flatten(host.call(node.type, **tensors, **attributes))
+    return tf.nest.flatten(cpu_ops.call(node.type, **tensors, **attributes))
 
 
 def _is_portable(node: Any) -> bool:

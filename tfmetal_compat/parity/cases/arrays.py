@@ -94,7 +94,10 @@ _MORE: dict[str, dict[str, Arguments]] = {
         "scalar": {"input": normal(), "shape": [5, 7]},
     },
     "Pad": {"image": {"input": normal(2, 3, 4, 3), "paddings": [[0, 0], *_PADS, [0, 0]]}},
-    "MirrorPad": {"symmetric": {"input": normal(5, 7), "paddings": _PADS, "mode": "SYMMETRIC"}},
+    "MirrorPad": {
+        "symmetric": {"input": normal(5, 7), "paddings": _PADS, "mode": "SYMMETRIC"},
+        "empty": {"input": normal(0, 7), "paddings": [[0, 0], [2, 1]], "mode": "SYMMETRIC"},
+    },
     "ReverseV2": {"outer axes": {"tensor": normal(3, 4, 5), "axis": [0, 2]}},
 }
 
@@ -143,7 +146,7 @@ def _cuts() -> Iterator[Case]:
         for label, size in (("small", 37), ("large", 65_539))
     }
     kernels = ("_ParallelConcatStart", "_ParallelConcatUpdate")
-    yield from cases_of("ParallelConcat", stacks, modes=("graph",), reaches=kernels)
+    yield from cases_of("ParallelConcat", stacks, modes=("graph",), repeats=1, reaches=kernels)
 
 
 def _gradient_ops() -> Iterator[Case]:

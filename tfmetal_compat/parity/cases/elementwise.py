@@ -74,7 +74,13 @@ _BINARY: list[tuple[str, Domain, Domain, dict[str, Any]]] = [
 _GRADIENTS: list[tuple[str, str, Domain, str, dict[str, Any]]] = [
     ("ReluGrad Relu6Grad LeakyReluGrad SoftsignGrad", "features", _raised, "gradients", {}),
     ("SoftplusGrad", "features", _spread, "gradients", {"rounding": "typical"}),
-    ("EluGrad SeluGrad", "outputs", partial(uniform, -0.9, 2), "gradients", {"rounding": "typical"}),
+    (
+        "EluGrad SeluGrad",
+        "outputs",
+        partial(uniform, -0.9, 2),
+        "gradients",
+        {"rounding": "typical"},
+    ),
     ("TanhGrad", "y", _unit, "dy", {"rounding": "typical"}),
     ("SigmoidGrad", "y", _fraction, "dy", {"rounding": "typical"}),
     ("SqrtGrad RsqrtGrad ReciprocalGrad", "y", positive, "dy", {}),

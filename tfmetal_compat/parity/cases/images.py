@@ -116,8 +116,13 @@ def _convolutions(op: str, version: str, windows: dict[str, _Window]) -> Iterato
         forward[label] = {"input": x, "filter": weights, **common}
         to_input[label] = {"input_sizes": window.input(), "filter": weights, **backward}
         to_filter[label] = {"input": x, "filter_sizes": shape, **backward}
+    if op.startswith("Depthwise"):
+        del to_filter["empty"]  # The CPU leaves its result unset.
     for label, scale in (("tiny", 1e-12), ("huge", 1e12)):
-        forward[label] = {**forward["small"], "input": normal(*windows["small"].input(), scale=scale)}
+        forward[label] = {
+            **forward["small"],
+            "input": normal(*windows["small"].input(), scale=scale),
+        }
     if op == "Conv2D":
         forward["grouped"] = {**forward["small"], "filter": normal(3, 3, 1, 6)}
     yield from cases_of(op, forward, gradient=_DIFFERENTIATED, rounding="terms")
@@ -133,7 +138,7 @@ def _pools(suffix: str, windows: dict[str, _Window]) -> Iterator[Case]:
         options = (tuple(common["ksize"]), tuple(common["strides"]))
         maxima = Input(values.max_pooled, pooled, options, source="orig_input")
         upstream = normal(*pooled)
-        by_op = {
+        by_op: dict[str, Arguments] = {
             f"MaxPool{suffix}": {"input": untied(*shape)},
             f"AvgPool{suffix}": {"input" if suffix else "value": normal(*shape)},
             f"MaxPool{suffix}Grad": {
@@ -180,6 +185,7 @@ def _normalizations() -> Iterator[Case]:
             "reserve_space_3": replace(normal(0), dtype="float32"),
             "is_training": False,
         }
+    del backward["NCHW inference"]  # The CPU has no such kernel.
     training["running average"] = {**training["training"], "exponential_avg_factor": 0.25}
     op = "FusedBatchNormV3"
     options: dict[str, Any] = {"rounding": "typical", "slack": 2.0}

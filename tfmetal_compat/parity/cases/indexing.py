@@ -61,7 +61,10 @@ def _updates(kind: str, nested: bool) -> dict[str, tuple[Any, Arguments]]:
     found = {}
     for label, (height, width, count) in _TABLES.items():
         places = pick(height, count, 1) if nested else pick(height, count)
-        found[label] = (normal(height, width), {"indices": places, "updates": nonzero(count, width)})
+        found[label] = (
+            normal(height, width),
+            {"indices": places, "updates": nonzero(count, width)},
+        )
     if nested and kind != "Update":
         found["elements"] = (normal(5, 5), {"indices": indices(5, 9, 2), "updates": nonzero(9)})
     return found
@@ -70,7 +73,8 @@ def _updates(kind: str, nested: bool) -> dict[str, tuple[Any, Arguments]]:
 def _tensor_scatters() -> Iterator[Case]:
     for kind in ("Update", "Add", "Sub", "Min", "Max"):
         samples = {
-            label: {"tensor": table, **rest} for label, (table, rest) in _updates(kind, True).items()
+            label: {"tensor": table, **rest}
+            for label, (table, rest) in _updates(kind, True).items()
         }
         yield from cases_of(f"TensorScatter{kind}", samples, gradient=["small"], rounding="typical")
     sums = _updates("Add", nested=True).items()

@@ -71,13 +71,11 @@ def cases() -> Iterator[Case]:
             rounding="typical",
             slack=4.0,
             repeats=3,
-            quick=("graph",),
         )
 
 
 def chain(label: str, calls: list[Call], **options: Any) -> Case:
     ops = tuple(call.op for call in calls)
-    options = {"quick": ("graph",) if label == "small" else (), **options}
     name = f"{'+'.join(ops)}/{label}"
     return Case(name, ops, tuple(calls), rounding="typical", slack=3.0, **options)
 
@@ -92,7 +90,8 @@ def _after_product(head: Call, label: str) -> Iterator[Case]:
         options: dict[str, Any] = {
             "reaches": _KERNELS.get(head.op, ()) if bias == "BiasAdd" else (),
             "dtypes": FLOATS if usual and bias == "BiasAdd" else FLOATS[:1],
-            "modes": MODES if usual else ("graph",),
+            "modes": MODES if usual and bias == "BiasAdd" else ("graph",),
+            "quick": ("graph",) if usual and (bias == "BiasAdd" or head.op == "MatMul") else (),
         }
         yield chain(label, calls, **options)
         rarer = _RARER_ACTIVATIONS if usual and options["reaches"] else ()

@@ -78,7 +78,7 @@ def _draws(
     )
     dtypes = _INTEGERS if distribution[0] in ("integers", "bits") else FLOATS
     case = Case(f"{op}/draws", (op,), calls, distribution=distribution, dtypes=dtypes, repeats=2)
-    yield replace(case, quick=MODES)
+    yield replace(case, quick=MODES[:1])
     if seeding is _stateful:
         unseeded = tuple(Call(op, {"shape": [_FEW], **typed}) for _ in calls)
         yield replace(case, name=f"{op}/unseeded", calls=unseeded, repeats=12)

@@ -37,6 +37,7 @@ def cases() -> Iterator[Case]:
                     slack=8.0,
                     dtypes=("float32", "float16") if label == "small" else ("float32",),
                     reaches=ops,
+                    always=label == "small" and not backward,
                 )
 
 
@@ -53,13 +54,16 @@ def keras_layer(
     import tensorflow as tf
 
     layers, units, dtype = tf.keras.layers, recurrent.shape[0], x.dtype.name
-    with tf.init_scope():
-        if on_host:
-            cell = getattr(layers, f"{kind}Cell")(units, dtype=dtype)
-            layer = layers.RNN(cell, return_sequences=True, dtype=dtype)
-        else:
-            layer = getattr(layers, kind)(units, return_sequences=True, dtype=dtype)
-        layer.build(tuple(x.shape))
+    built, key = vars(keras_layer), f"{kind} {dtype} {on_host}"  # A graph is traced twice.
+    if key not in built:
+        with tf.init_scope(), tf.device("/device:CPU:0" if on_host else "/device:GPU:0"):
+            if on_host:
+                cell = getattr(layers, f"{kind}Cell")(units, dtype=dtype)
+                built[key] = layers.RNN(cell, return_sequences=True, dtype=dtype)
+            else:
+                built[key] = getattr(layers, kind)(units, return_sequences=True, dtype=dtype)
+            built[key].build((None, *x.shape[1:]))
+    layer = built[key]
     weights = layer.trainable_weights
     for weight, value in zip(weights, (kernel, recurrent, bias)):
         weight.assign(value)

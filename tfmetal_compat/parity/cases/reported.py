@@ -26,8 +26,8 @@ _FEW = [4096]
 
 
 def cases() -> Iterator[Case]:
-    yield from _wrong_results()
-    yield from _failures()
+    for case in (*_wrong_results(), *_failures()):
+        yield replace(case, always=True)
 
 
 def _case(fault: str, op: str, label: str, arguments: Arguments, **options: Any) -> Case:

@@ -17,7 +17,7 @@ MODES = ("eager", "graph")
 LARGE = 65_536
 SMALL_SHAPE = (3, 37)  # Odd sizes leave a tail after any vector width.
 LARGE_SHAPE = (257, 263)
-SETUP_OPS = {"variable": "AssignVariableOp", "ref": "Assign"}
+SETUP_OPS = {"variable": "AssignVariableOp", "ref": "ScatterNdUpdate"}
 
 # The size of the terms that may cancel in an element, which widens its allowance:
 #   own      nothing cancels
@@ -73,6 +73,7 @@ class Case:
     outputs: int | None = None  # How many leading outputs have a meaning that devices share.
     distribution: tuple[Any, ...] | None = None  # Of a random op: a name and its bounds.
     quick: tuple[str, ...] = ()  # The modes in which `--quick` runs it.
+    always: bool = False  # It runs even where the op's other cases found no kernel.
     fault: str = ""  # The reported fault that it looks for.
     reaches: tuple[str, ...] = ()  # Kernels that only a rewrite of its ops leads to.
     exposed: bool = False  # Returns every call's output, which keeps the device from fusing.
@@ -212,11 +213,12 @@ def cases_of(
                 name=f"{op}/repeated",
                 repeats=repeats,
                 dtypes=case.dtypes[:1],
-                quick=case.modes[:1],
+                quick=("eager",),
             )
-        unusual = case.traits or label.startswith("large")
-        quick = case.modes[-1:] if position == 0 else case.modes[:1] if unusual else ()
-        yield replace(case, quick=quick)
+        quick = ("eager",) if label in ("large", "special") and "eager" in case.modes else ()
+        plain = position == 0 or label == "large"  # Integers get these samples alone.
+        dtypes = case.dtypes if plain or case.dtypes != NUMBERS else FLOATS
+        yield replace(case, quick=quick, dtypes=dtypes)
         if label in gradient:
             floats = tuple(dtype for dtype in case.dtypes if dtype in FLOATS)
             yield replace(

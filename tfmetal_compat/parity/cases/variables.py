@@ -104,11 +104,6 @@ def _assignments() -> Iterator[Case]:
         for label, (rows, width) in _SHAPES.items()
     }
     yield from cases_of("ResourceStridedSliceAssign", slices)
-    refs = {
-        label: {"ref": replace(normal(*shape), holder="ref"), "value": normal(*shape)}
-        for label, shape in _SHAPES.items()
-    }
-    yield from cases_of("Assign", refs, repeats=1, modes=("graph",))
 
 
 def _step(name: str, shape: Shape) -> Arguments:

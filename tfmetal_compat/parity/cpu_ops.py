@@ -8,14 +8,14 @@ from typing import Any
 
 import tensorflow as tf
 
-_WINDOWED = ("Conv2D", "Conv3D", "DepthwiseConv2d", "MaxPool", "AvgPool")
-_REARRANGING = ("DepthToSpace", "SpaceToDepth")
+_CHANNELS_LAST_ONLY = ("Conv", "Depthwise", "MaxPool", "AvgPool", "DepthToSpace", "SpaceToDepth")
+_NEVER_DILATED = ("Conv2DBackprop", "Depthwise")  # The CPU refuses a dilation, or ignores it.
 _FILTERS = ("filter", "filter_sizes")
 _SIZES = ("input_sizes", "orig_input_shape")
 _PER_AXIS = ("strides", "ksize", "dilations", "explicit_paddings")
 
 
-class HostOps:
+class CpuOps:
     """Stands in for `tf.raw_ops`."""
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
@@ -25,29 +25,42 @@ class HostOps:
 def call(op: str, /, **arguments: Any) -> Any:
     if op == "FusedBatchNormV3" and arguments["x"].dtype == tf.float64:
         return _batch_norm(**arguments)
-    if needs_channels_last(op, arguments.get("data_format")):
-        return in_channels_last(op, arguments, getattr(tf.raw_ops, op))
+    if arguments.get("data_format") in ("NCHW", "NCDHW") and op.startswith(_CHANNELS_LAST_ONLY):
+        return _in_channels_last(op, arguments)
+    if op.startswith(_NEVER_DILATED) and max(arguments.get("dilations", [1])) > 1:
+        return _undilated(op, arguments)
     return getattr(tf.raw_ops, op)(**arguments)
 
 
-def needs_channels_last(op: str, layout: str | None) -> bool:
-    return layout in ("NCHW", "NCDHW") and op.startswith(_WINDOWED + _REARRANGING)
+def _undilated(op: str, arguments: dict[str, Any]) -> Any:
+    """A dilated filter is a larger one with zeros between its taps."""
+    _, *rates, _ = arguments["dilations"]
+    plain = {**arguments, "dilations": [1, 1, 1, 1]}
+    sizes = arguments["filter_sizes"] if "filter_sizes" in plain else tf.shape(plain["filter"])
+    height, width, inputs, outputs = tf.unstack(sizes, 4)
+    spans = [(height - 1) * rates[0] + 1, (width - 1) * rates[1] + 1]
+    if "filter_sizes" in plain:
+        plain["filter_sizes"] = tf.stack([*spans, inputs, outputs])
+        return call(op, **plain)[:: rates[0], :: rates[1]]
+    gaps = [[0, 0], [0, rates[0] - 1], [0, 0], [0, rates[1] - 1], [0, 0]]
+    taps = tf.pad(tf.reshape(plain["filter"], [height, 1, width, 1, inputs * outputs]), gaps)
+    spread = tf.reshape(taps, [height * rates[0], width * rates[1], inputs, outputs])
+    return call(op, **{**plain, "filter": spread[: spans[0], : spans[1]]})
 
 
-def in_channels_last(op: str, arguments: dict[str, Any], run: Callable[..., Any]) -> Any:
-    """The result of a channels-first op, from `run` with its arguments moved to channels last."""
+def _in_channels_last(op: str, arguments: dict[str, Any]) -> Any:
     layout = arguments["data_format"]
     order = [0, *range(2, len(layout)), 1]
     moved = {**arguments, "data_format": "".join(layout[axis] for axis in order)}
     for name, value in arguments.items():
-        if name in _SIZES or (name in _PER_AXIS and tf.is_tensor(value)):
+        if name in _SIZES:
             moved[name] = tf.gather(value, order)
         elif name in _PER_AXIS:
             each = len(value) // len(order)
             moved[name] = [n for axis in order for n in value[axis * each : (axis + 1) * each]]
         elif tf.is_tensor(value) and name not in _FILTERS:
             moved[name] = tf.transpose(value, order)
-    result = run(**moved)
+    result = call(op, **moved)
     if "BackpropFilter" in op:
         return result
     return tf.transpose(result, [order.index(axis) for axis in range(len(order))])
@@ -64,6 +77,7 @@ def _batch_norm(
     scale, offset, mean, variance = (
         tf.cast(moments[name], tf.float64) for name in ("scale", "offset", "mean", "variance")
     )
+    mean, variance = tf.stop_gradient(mean), tf.stop_gradient(variance)
     channel = data_format.index("C")
     kept = [mean, variance]
     if is_training:

@@ -1,0 +1,101 @@
+"""The sentences that every view of a parity report shares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfmetal_compat.parity.results import Culprit, Element, Report
+
+STATUS_WORDS = {
+    "crash": "aborts",
+    "timeout": "hangs",
+    "error": "raises",
+    "mismatch": "wrong values",
+    "pass": "agree",
+    "cpu": "ran on the CPU",
+    "unsupported": "unsupported",
+}
+_COUNT_WORDS = {**STATUS_WORDS, "crash": "aborted", "timeout": "hung", "error": "raised"}
+_CURES = {True: "the import cures it", False: "the import does not cure it", None: ""}
+
+
+def heading(report: Report) -> str:
+    device = "SIMULATED METAL device" if report.simulated else "GPU"
+    state = "with the fixes on" if report.with_fixes else "raw"
+    return f"{device}, {state}: {report.subject}"
+
+
+def setting(report: Report) -> str:
+    facts = report.environment
+    parts = [facts.get("chip"), f"TensorFlow {facts.get('tensorflow')}"]
+    if report.simulated:
+        parts.append(f"faults: {', '.join(facts['simulated_faults']) or 'none'}")
+    elif facts.get("tensorflow_metal"):
+        parts.append(f"tensorflow-metal {facts['tensorflow_metal']}")
+    return ", ".join(filter(None, parts))
+
+
+def tally(report: Report) -> str:
+    words = {**_COUNT_WORDS, "mismatch": "wrong"}
+    counts = sorted(report.counts.items(), key=lambda item: item[0] != "pass")
+    parts = [f"{count:,} {words[status]}" for status, count in counts if count]
+    parts += [f"{len(report.skipped):,} skipped"] * bool(report.skipped)
+    return f"{count_of(len(report.results), 'case')} in {report.seconds:.0f} s: {', '.join(parts)}"
+
+
+def verdict(report: Report) -> str:
+    found = count_of(len(report.culprits), "culprit")
+    if report.interrupted:
+        return f"Interrupted. This report is partial: {found} so far."
+    if report.culprits:
+        return f"{found}."
+    if report.ok:
+        return "No culprit: all that was checked agrees with the CPU."
+    return "Nothing was checked: no case ran on the GPU."
+
+
+def advice(report: Report) -> str:
+    if not report.culprits or report.interrupted:
+        return ""
+    if all(culprit.cured for culprit in report.culprits):
+        return "Add `import tfmetal_compat` to your script: it cures all of this."
+    if report.extra.get("recorded"):
+        return "--fix could not route around these. Avoid them, or hide the GPU."
+    return "Run this again with --fix, and `import tfmetal_compat` will route around them."
+
+
+def grouped(culprits: Sequence[Culprit]) -> list[list[Culprit]]:
+    """One wrong op can be the culprit in many of a model's layers."""
+    groups: dict[Any, list[Culprit]] = {}
+    for culprit in culprits:
+        groups.setdefault((culprit.ops, culprit.status, culprit.cured), []).append(culprit)
+    return list(groups.values())
+
+
+def title(group: Sequence[Culprit], most_layers: int | None = None) -> str:
+    first = group[0]
+    name = first.name or "the whole graph"
+    name += f" (fused as {first.kernel})" if first.kernel else ""
+    layers = [culprit.layer for culprit in group if culprit.layer]
+    if layers:
+        name += f" in layer{'s' * (len(layers) > 1)} {', '.join(layers[:most_layers])}"
+    hidden = layers[most_layers:] if most_layers else []
+    return f"{name} and {len(hidden)} more" if hidden else name
+
+
+def cure(culprit: Culprit) -> str:
+    return _CURES[culprit.cured]
+
+
+def element(worst: Element) -> str:
+    place = f"{worst.output or 'value'} at {list(worst.index)}"
+    return f"{place}: GPU {number(worst.device)}, CPU {number(worst.cpu)}"
+
+
+def number(value: Any) -> str:
+    return f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
