@@ -41,6 +41,22 @@ def test_a_healthy_device_has_no_known_fault():
 
 
 @on_the_simulator
+@pytest.mark.slow
+def test_a_fault_that_no_fix_cures_is_sent_to_the_parity_checker():
+    verdict = device.known_faults(Subject(variables=support.simulated(["sort_negative_zero"])))
+    assert "Sorting" in verdict.message and "ReLU" not in verdict.message
+    assert verdict.remedy.startswith("tfmetal-compat parity-check --fix")
+
+
+@on_the_simulator
+@pytest.mark.slow
+def test_a_route_that_still_loses_the_relu_is_an_error():
+    variables = support.simulated(["fused_past_barrier"], TFMETAL_COMPAT_ROUTE="stock")
+    verdict = device.kernel_route(Subject(variables=variables))
+    assert verdict.status == "error" and "still wrong" in verdict.message
+
+
+@on_the_simulator
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfmetal_compat import environment, isolation, settings
 from tfmetal_compat.doctor import trials
@@ -15,6 +15,16 @@ from tfmetal_compat.inventory.sites import Plugin
 _NO_TENSORFLOW = Verdict("skipped", "TensorFlow is not installed.")
 _NEEDS_A_GPU = Verdict("skipped", "It needs a GPU that runs an op.")
 _INSTALL_COMPILER = "xcode-select --install"
+# Any other fault goes to the CPU once the parity checker has recorded it.
+_CURED_BY_THE_IMPORT = frozenset(
+    {
+        "fused_relu_dropped",
+        "slice_gradient",
+        "integer_random",
+        "batch_norm_rank5",
+        "optimizer_fusion_abort",
+    }
+)
 
 
 class _Stock(NamedTuple):
@@ -97,7 +107,8 @@ def fixes(subject: Subject) -> Verdict:
 def kernel_route(subject: Subject) -> Verdict:
     fixed = subject.shared(_with_fixes)
     if fixed is None or fixed.routed is None:
-        return Verdict("skipped", "The fix `activations` is not in use.")
+        routes = _routes(fixed.started.value) if fixed and fixed.started.ok else ""
+        return Verdict("ok", routes) if routes else Verdict("skipped", "No fix here has a route.")
     outcome = fixed.routed
     if not outcome.ok and not _works(subject):
         return _NEEDS_A_GPU
@@ -108,11 +119,7 @@ def kernel_route(subject: Subject) -> Verdict:
         message = f"With the fixes on, a dense layer fails: {_first_line(outcome.message)}"
         return Verdict("error", message, _parity_check(subject, "--fix"))
     status, is_right = outcome.value
-    routes = {name: fix for name, fix in status["fixes"].items() if fix.get("route")}
-    message = " ".join(
-        f"`{name}` takes the route {fix['route']} ({fix.get('route_reason', '').rstrip('.')})."
-        for name, fix in routes.items()
-    )
+    message = _routes(status)
     if not is_right:
         message = f"With the fixes on, a dense layer with a ReLU is still wrong. {message}"
         return Verdict("error", message.strip(), _parity_check(subject, "--fix"))
@@ -124,27 +131,30 @@ def kernel_route(subject: Subject) -> Verdict:
 def known_faults(subject: Subject) -> Verdict:
     if not _works(subject):
         return _NEEDS_A_GPU
-    from tfmetal_compat.parity import reported
+    from tfmetal_compat.parity import reported  # It needs NumPy, which by now is known to work.
 
     findings = reported.find_faults(subject.variables, timeout=subject.timeout)
+    present = [name for name, found in findings.items() if found.status == "present"]
+    unchecked = [name for name, found in findings.items() if found.status == "unchecked"]
+    note = f" Not checked: {', '.join(unchecked)}." if unchecked else ""
+    if not present:
+        if len(unchecked) == len(findings):
+            return Verdict("skipped", note.strip())
+        return Verdict("ok", f"None of the reported faults shows on this GPU.{note}")
+    remedy = f"tfmetal-compat run{_simulator_options(subject)} SCRIPT  # or: import tfmetal_compat"
+    if not _CURED_BY_THE_IMPORT.issuperset(present):
+        remedy = f"{_parity_check(subject, '--fix')} && {remedy}"
+    listed = " ".join(f"{reported.REPORTED[name]}." for name in present)
+    return Verdict("warning", f"Without the fixes: {listed}{note}", remedy)
 
-    def named(status: str) -> list[str]:
-        return [
-            reported.REPORTED[name] for name, found in findings.items() if found.status == status
-        ]
 
-    present, unchecked = named("present"), named("unchecked")
-    note = f" {len(unchecked)} of {len(findings)} could not be checked." if unchecked else ""
-    if present:
-        listed = "; ".join(each.rstrip(".") for each in present)
-        return Verdict(
-            "warning",
-            f"Without the fixes, {len(present)} of the reported faults show here: {listed}.{note}",
-            "tfmetal-compat run SCRIPT  # or add `import tfmetal_compat` to it",
-        )
-    if len(unchecked) == len(findings):
-        return Verdict("skipped", note.strip())
-    return Verdict("ok", f"None of the reported faults shows on this GPU.{note}")
+def _routes(status: dict[str, Any]) -> str:
+    sentences = []
+    for name, fix in status["fixes"].items():
+        if fix["active"] and "route" in fix:
+            route, reason = fix["route"] or "undecided", fix.get("route_reason", "")
+            sentences.append(f"{name}: {route} ({reason.removeprefix(f'{route}: ').rstrip('.')}).")
+    return " ".join(sentences)
 
 
 def _works(subject: Subject) -> bool:

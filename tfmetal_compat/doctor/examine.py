@@ -34,6 +34,7 @@ CHECKS = (
     Check("cuda-visible-devices", variables.cuda_visible_devices, "machine"),
     Check("tensorflow-import", device.imports, "child"),
     Check("gpu", device.gpu, "child"),
+    Check("known-faults", device.known_faults, "child"),
     Check("fixes", device.fixes, "child"),
     Check("kernel-route", device.kernel_route, "child"),
     Check("pytorch", frameworks.pytorch, "child"),
