@@ -235,17 +235,16 @@ AUTO_CLUSTERED = """
     import tfmetal_compat
     import tensorflow as tf
     tf.config.optimizer.set_jit({set_jit})
-    f = tf.function(lambda x: tf.reduce_sum(tf.tanh(tf.exp(x * 2 + 1) - x) * x))
-    try:
-        print(round(float([f(tf.ones(4)) for _ in range(3)][-1]), 3))
-    except tf.errors.OpError as error:
-        print("failed")
-    tfmetal_compat.disable()
-    try:
-        f = tf.function(f.python_function)
-        print(float([f(tf.ones(4)) for _ in range(3)][-1]))
-    except tf.errors.OpError as error:
-        print("failed")
+    for switch in (tfmetal_compat.enable, tfmetal_compat.disable):
+        switch()
+        layers = [tf.keras.layers.Dense(8, "tanh"), tf.keras.layers.Dense(1)]
+        model = tf.keras.Sequential([tf.keras.Input((4,)), *layers])
+        model.compile("sgd", "mse", jit_compile=False)
+        try:
+            model.fit(tf.ones((64, 4)), tf.ones(64), batch_size=4, verbose=0)
+            print("trained")
+        except tf.errors.OpError:
+            print("failed")
 """
 
 
@@ -260,4 +259,4 @@ AUTO_CLUSTERED = """
 def test_auto_clustering(flags, set_jit):
     env = support.simulated(TF_XLA_FLAGS=flags)
     result = support.script(AUTO_CLUSTERED.format(set_jit=set_jit), env=env)
-    assert result.stdout.split() == ["4.0", "failed"]
+    assert result.stdout.split() == ["trained", "failed"]

@@ -146,7 +146,7 @@ def test_splicing_keeps_what_random_graphs_compute(monkeypatch, seed):
 
     rules = [
         Rule(["Tanh"], lambda op, x: -tf.tanh(x), when=follows_neg, absorbs_producer=True),
-        Rule(["Neg"], lambda op, x: tf.cond(tf.size(x) > 0, lambda: -x, lambda: x)),
+        Rule(["Neg"], lambda op, x: tf.cond(tf.reduce_sum(x) < 1e30, lambda: -x, lambda: x)),
         Rule(["Sub"], lambda op, x, y: x + (-y)),
         Rule(["Split"], lambda op, axis, x: op.rerun(axis, tf.reverse(x, [0]) * 1)[::-1]),
         Rule(["StopGradient"], lambda op, x: x),

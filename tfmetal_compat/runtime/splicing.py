@@ -43,14 +43,14 @@ class Replacement:
         for source in self._template.node_def:
             if source.name in self._dropped:
                 continue
-            node = type(source)(name=self._renamed(source.name), op=source.op)
-            node.device = self._device(source)
-            node.attr.MergeFrom(source.attr)
+            node = type(source)()
+            node.CopyFrom(source)  # Merging the attributes' map alone aborts protobuf 3.19.
+            node.name, node.device = self._renamed(source.name), self._device(source)
             if "_class" in node.attr:
                 groups = node.attr["_class"].list.s
                 groups[:] = [b"loc:@" + self._group(group[5:].decode(), given) for group in groups]
-            node.input.extend(self._input(name, given) for name in source.input)
-            if all(name in given for name in source.input):
+            node.input[:] = [self._input(name, given) for name in source.input]
+            if not source.input or any(name in given for name in source.input):
                 node.input.extend(waits_for)
             made.append(node)
         if self._heir is None:

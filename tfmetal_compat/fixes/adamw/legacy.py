@@ -22,7 +22,7 @@ def install(patches: Patches, keras: ModuleType) -> None:
 
     def export(name: str) -> None:
         module = import_hooks.loaded(name)
-        if getattr(module, "Adam", None) is adamw.__base__ and not hasattr(module, "AdamW"):
+        if getattr(module, "Adam", None) in adamw.__mro__ and not hasattr(module, "AdamW"):
             patches.set(module, "AdamW", adamw)
 
     for name in classes.public_modules(keras, "optimizers.legacy"):
