@@ -12,7 +12,11 @@ from typing import Any
 
 # Each name's module is imported at its first use, since most need NumPy or TensorFlow.
 _MODULES = {
+    "assert_parity": "model.assertion",
+    "check_model": "model.check",
     "check_ops": "suite",
+    "ModelReport": "model.results",
+    "ParityCallback": "model.callback",
     "Culprit": "results",
     "Report": "results",
     "Result": "results",

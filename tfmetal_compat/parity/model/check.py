@@ -1,0 +1,266 @@
+"""The check of one model: prediction, a direct call, and a few training steps."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetal_compat.errors import CompatError
+from tfmetal_compat.parity import comparison
+from tfmetal_compat.parity.model import drift, loading, losses, verdicts
+from tfmetal_compat.parity.model.examiner import Examiner, require_gpu, switched
+from tfmetal_compat.parity.model.options import (
+    DEFAULT_MAX_UNPACKED,
+    DEFAULT_STEPS,
+    Source,
+    require_count,
+)
+from tfmetal_compat.parity.model.results import (
+    CALL,
+    FORWARD,
+    OPTIMIZER,
+    PREDICT,
+    UPDATE,
+    ClassChanges,
+    Drift,
+    Label,
+    ModelReport,
+)
+from tfmetal_compat.parity.model.tracing import Traces
+from tfmetal_compat.parity.model.variables import Variables, run_on_cpu
+from tfmetal_compat.parity.model.watch import Watch
+from tfmetal_compat.runtime.programs import Program
+from tfmetal_compat.runtime.replay import CPU, GPU
+
+_UPDATE_SLACK = 16.0  # An update is a dozen ops or more.
+_LOST_RELU = (
+    "This GPU loses the ReLU that follows a matrix product. Weights trained on it without the "
+    "import have learned a network with no ReLU there, so they predict differently on the CPU, on "
+    "other machines and after the import. Train them again with the import. To keep them as they "
+    "are, rebuild the model with no activation in those layers. Weights trained elsewhere are fine."
+)
+
+
+def check_model(
+    model: Any,
+    x: Any = None,
+    y: Any = None,
+    *,
+    input_shape: Any = None,
+    batch_size: int | None = None,
+    steps: int = DEFAULT_STEPS,
+    with_fixes: bool = False,
+    custom_objects: Any = None,
+    allow_code: bool = False,
+    max_unpacked: float = DEFAULT_MAX_UNPACKED,
+    seed: int = 0,
+) -> ModelReport:
+    """Names the layers of a model that this GPU computes wrongly. The model is left as it was.
+
+        report = check_model(model, x_test, y_test)
+        for culprit in report.culprits:
+            print(culprit.layer, culprit.ops, culprit.cured)
+
+    Args:
+        model: A Keras model, a loaded SavedModel, or the path of a .keras file, an .h5 file or a
+            SavedModel.
+        x, y: Arrays, lists or dicts of them, or paths of .npy or .npz files. A few batches are
+            sampled. By default they are made from the model's signature and its loss.
+        input_shape: For unknown dimensions: a shape without the batch axis, or a list or a dict.
+        batch_size: By default 2 to 32, fewer for larger inputs.
+        steps: How many training steps to compare. With 0, only inference is checked.
+        with_fixes: Check what the import gives, and not the raw device.
+        custom_objects: A dict as Keras takes it, or Python files and modules that define them.
+        allow_code: Let the file run its Lambda layers or pickles. Only for files that you trust.
+        max_unpacked: How many GiB unpacking a file may add to its size.
+
+    Raises:
+        ValueError: The model, the data or an option is wrong.
+        RuntimeError: TensorFlow sees no GPU.
+    """
+    options = (input_shape, batch_size, custom_objects, allow_code, max_unpacked, seed)
+    return run(Source(model, x, y, *options), steps, with_fixes, Watch())
+
+
+def run(source: Source, steps: int, with_fixes: bool, watch: Watch) -> ModelReport:
+    require_count("steps", steps, least=0)
+    source.check_files()
+    start = time.monotonic()
+    report = ModelCheck(source, bool(with_fixes), watch).examine(steps)
+    report.seconds = time.monotonic() - start
+    return report
+
+
+class ModelCheck:
+    """Traces once; each examination then takes the model's weights as they are at that time."""
+
+    def __init__(self, source: Source, with_fixes: bool | None, watch: Watch | None = None) -> None:
+        self._with_fixes, self._seed = with_fixes, source.seed
+        with switched(with_fixes) as self._fixed:
+            with tf.device(CPU):
+                subject = loading.load(source)
+            self._traces = Traces(subject, source)
+            self._traces.target_rows  # noqa: B018 (bad labels are refused before the work)
+        require_gpu()
+        self._examiner = Examiner(subject.labels, self._fixed, watch)
+
+    def examine(self, steps: int) -> ModelReport:
+        with switched(self._with_fixes):
+            report = self._start()
+            self._progress(0, steps, "a direct call and predict")
+            self._inference(report)
+            self._training(report, steps)
+            self._progress(steps + 1, steps, "the culprits")
+            self._examiner.conclude(report)
+        return self._explain(report)
+
+    def glance(self, batch: int) -> ModelReport:
+        """Judges the layers on one batch, in prediction and in training, and measures no drift."""
+        traces, examiner = self._traces, self._examiner
+        with switched(self._with_fixes):
+            report, inputs = self._start(), traces.inputs(batch)
+            passes = [(traces.predict, inputs, PREDICT)]
+            if self._trains(report):
+                passes.append((traces.gradients, inputs + traces.targets(batch), FORWARD))
+            for program, arguments, phase in passes:
+                if not examiner.has_run(program):
+                    examiner.run(program, arguments, Variables(GPU), phase)
+                examiner.inspect(program, arguments, Variables(CPU), phase)
+            examiner.conclude(report)
+        return self._explain(report)
+
+    def _start(self) -> ModelReport:
+        self._examiner.start()
+        subject, data = self._traces.subject, self._traces.data
+        return ModelReport(
+            subject=subject.name,
+            with_fixes=self._fixed,
+            seed=self._seed,
+            data=data.describe(),
+            notes=list(subject.notes),
+        )
+
+    def _explain(self, report: ModelReport) -> ModelReport:
+        self._examiner.try_the_fixes(report)
+        chains = (culprit.ops for culprit in report.culprits if culprit.status == "mismatch")
+        if any(ops[-1:] == ("Relu",) and "MatMul" in ops[0] for ops in chains):
+            report.notes.append(_LOST_RELU + self._evidence_of_training(report))
+        return report
+
+    def _progress(self, done: int, steps: int, label: str) -> None:
+        self._examiner.watch.progress(done, steps + 2, label)
+
+    def _inference(self, report: ModelReport) -> None:
+        traces, examiner = self._traces, self._examiner
+        program, inputs = traces.predict, traces.inputs(0)
+        cpu = examiner.inspect(program, inputs, Variables(CPU), CALL, eager=True)
+        direct = examiner.run(program, inputs, Variables(GPU), CALL, eager=True)
+        gpu_state, cpu_state = Variables(GPU), Variables(CPU)
+        gpu = examiner.run(program, inputs, gpu_state, PREDICT)
+        examiner.inspect(program, inputs, cpu_state, PREDICT)
+        pairs = [] if gpu is None else [(gpu, cpu)]
+        for batch in range(1, traces.data.batches if pairs else 0):
+            inputs = traces.inputs(batch)
+            if (gpu := examiner.run(program, inputs, gpu_state, PREDICT)) is not None:
+                pairs.append((gpu, run_on_cpu(program, inputs, cpu_state)))
+        if direct is not None:
+            report.drift.append(Drift("direct call", drift.relative(direct, cpu)))
+        if pairs:
+            sides = ([tensor for outputs in side for tensor in outputs] for side in zip(*pairs))
+            report.drift.append(Drift("predict", drift.relative(*sides)))
+            self._predictions(report, pairs)
+
+    def _predictions(self, report: ModelReport, pairs: list[Any]) -> None:
+        traces = self._traces
+        compiled = any(output.loss for output in traces.outputs)
+        for index, output in enumerate(traces.outputs):
+            if not pairs[0][1][index].shape.rank:
+                continue
+            with tf.device(CPU):
+                sides = [tf.concat([pair[side][index] for pair in pairs], 0) for side in (0, 1)]
+            if (changes := drift.class_changes(*sides, output.loss_name, compiled)) is not None:
+                report.class_changes.append(ClassChanges(output.name, *changes))
+        if traces.data.labels is not None:
+            with tf.device(CPU):
+                found = [
+                    [
+                        float(losses.total(traces.outputs, traces.targets(batch), side))
+                        for side in pair
+                    ]
+                    for batch, pair in enumerate(pairs)
+                ]
+            report.loss = dict(zip(("gpu", "cpu"), map(float, np.mean(found, axis=0))))
+
+    def _trains(self, report: ModelReport) -> bool:
+        try:
+            return self._traces.gradients is not None
+        except CompatError:
+            raise
+        except Exception as error:
+            reason = f"{type(error).__name__}: {loading.one_line(error)}"
+            report.notes.append(f"Training was not checked, since it cannot be traced. {reason}")
+            return False
+
+    def _training(self, report: ModelReport, steps: int) -> None:
+        if not steps or not self._trains(report):
+            return
+        traces, examiner = self._traces, self._examiner
+        program, update = traces.gradients, traces.update
+        cpu_state, gpu_state, in_step = Variables(CPU), Variables(GPU), True
+        for step in range(1, steps + 1):
+            self._progress(step, steps, f"training step {step}")
+            inputs = traces.inputs(step - 1) + traces.targets(step - 1)
+            gpu = examiner.run(program, inputs, gpu_state, FORWARD) if in_step else None
+            if step == 1:
+                cpu = examiner.inspect(program, inputs, cpu_state, FORWARD)
+            else:
+                cpu = run_on_cpu(program, inputs, cpu_state)
+            found = {}
+            if in_step := gpu is not None:
+                found["loss"] = drift.relative(gpu[:1], cpu[:1])  # type: ignore[index]
+            if update is not None:
+                if gpu is not None:
+                    found["gradients"] = drift.relative(gpu[1:], cpu[1:])
+                    in_step = examiner.run(update, gpu[1:], gpu_state, UPDATE) is not None
+                if step == steps:  # By now the optimizer's moments are not zero.
+                    self._judge_update(update, cpu[1:], cpu_state)
+                else:
+                    run_on_cpu(update, cpu[1:], cpu_state)
+            for name, handles in traces.state().items() if in_step else ():
+                found[name] = drift.relative(gpu_state.read(handles), cpu_state.read(handles))
+            report.drift += [Drift(name, value, step) for name, value in found.items()]
+
+    def _judge_update(self, update: Program, gradients: list[Any], state: Variables) -> None:
+        """Op by op, and then whole: a plugin may turn all of an update's ops into one kernel."""
+        examiner, gpu_state = self._examiner, Variables(GPU, source=state)
+        before, blamed = state.read(update.captures), examiner.findings.blamed
+        ran = examiner.run(update, gradients, gpu_state, UPDATE) is not None
+        examiner.inspect(update, gradients, state, UPDATE)
+        if not ran or examiner.findings.blamed > blamed:
+            return
+        for tensors in zip(before, gpu_state.read(update.captures), state.read(update.captures)):
+            old, gpu, cpu = (tensor.numpy() for tensor in tensors)
+            if verdicts.distance_from_cpu(gpu, cpu) <= 1:
+                continue
+            terms = np.abs(old) + comparison.typical_size(cpu)
+            found = comparison.compare(gpu, cpu, magnitude=terms, slack=_UPDATE_SLACK)
+            if not found.ok:
+                ran_ops = examiner.device_ops(update)
+                ops = tuple(op for op in ran_ops if op not in update.ops) or ran_ops
+                verdict = verdicts.Verdict("mismatch", found, found.message, ops)
+                examiner.findings.blame_whole(Label(OPTIMIZER, OPTIMIZER), ops, UPDATE, verdict)
+                return
+
+    def _evidence_of_training(self, report: ModelReport) -> str:
+        if not report.loss:
+            return " Give labelled data to see which kind these are."
+        gpu, cpu = report.loss["gpu"], report.loss["cpu"]
+        said = f" On your data the loss is {gpu:.3g} without the ReLU and {cpu:.3g} with it"
+        if 0 <= gpu < cpu / 1.5:
+            return f"{said}, so these weights were probably trained with the fault."
+        if 0 <= cpu < gpu / 1.5:
+            return f"{said}, so these weights were probably trained without the fault."
+        return f"{said}, which does not tell how these were trained."

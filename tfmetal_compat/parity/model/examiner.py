@@ -1,0 +1,190 @@
+"""Runs programs on both devices, whole and op by op, and explains what was wrong."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tfmetal_compat import shim
+from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.parity.model import randomness, reproduction, results, verdicts
+from tfmetal_compat.parity.model.findings import Findings
+from tfmetal_compat.parity.model.inspector import Inspector
+from tfmetal_compat.parity.model.interpreter import Interpreter
+from tfmetal_compat.parity.model.labels import Labels
+from tfmetal_compat.parity.model.placement import Placement
+from tfmetal_compat.parity.model.results import Fallback, Label, ModelReport
+from tfmetal_compat.parity.model.variables import Variables, to_host
+from tfmetal_compat.parity.model.verdicts import Referee, Verdict
+from tfmetal_compat.parity.model.watch import Watch
+from tfmetal_compat.parity.results import FAILURES
+from tfmetal_compat.runtime import devices, executed, replay
+from tfmetal_compat.runtime.programs import Program
+
+_WHOLE, _CURE = "(whole)", "(with the fixes)"
+_NODES_PER_TIME_LIMIT = 500
+
+
+def require_gpu() -> None:
+    if not devices.has_gpu():
+        raise UnavailableError(
+            "TensorFlow sees no GPU, and the CPU is never compared with itself. "
+            "Run `tfmetal-compat doctor`, or use the simulator (--simulate) on Linux."
+        )
+
+
+@contextlib.contextmanager
+def switched(with_fixes: bool | None) -> Iterator[bool]:
+    """Turns the fixes on or off for a block, or with None leaves them. Gives whether they are on."""
+    switch = {True: shim.fixes_on, False: shim.fixes_off, None: contextlib.nullcontext}[with_fixes]
+    soft = tf.config.get_soft_device_placement()
+    with switch():  # type: ignore[operator]
+        if not soft:
+            tf.config.set_soft_device_placement(True)
+        try:
+            yield with_fixes if with_fixes is not None else bool(shim.status()["enabled"])
+        finally:
+            if not soft:
+                tf.config.set_soft_device_placement(False)
+
+
+@dataclass
+class _Whole:
+    function: replay.Function
+    placement: Placement
+
+
+class Examiner:
+    """It keeps what it has prepared, so a second examination costs far less than the first."""
+
+    def __init__(self, labels: Labels, with_fixes: bool, watch: Watch | None = None) -> None:
+        self._labels, self._with_fixes, self.watch = labels, with_fixes, watch or Watch()
+        self._referee = Referee(self.watch)
+        self._wholes: dict[Program, _Whole] = {}
+        self.start()
+
+    def start(self) -> None:
+        self.findings = Findings(self._with_fixes)
+        self._failures: dict[str, tuple[Verdict, Program, Sequence[Any]]] = {}
+
+    def inspect(
+        self,
+        program: Program,
+        inputs: Sequence[Any],
+        variables: Variables,
+        phase: str,
+        eager: bool = False,
+    ) -> list[Any]:
+        """Judges each op, and returns the CPU's outputs. A graph must have been `run` first."""
+        placement = None if eager else self._placement(program)
+        inspector = Inspector(program, phase, placement, self._labels, self._referee, self.findings)
+        return inspector.run([*inputs, *variables.captures(program)])
+
+    def run(
+        self,
+        program: Program,
+        inputs: Sequence[Any],
+        variables: Variables,
+        phase: str,
+        eager: bool = False,
+    ) -> list[Any] | None:
+        """The outputs of the whole program on the GPU, or None if it does not run there."""
+        if program not in self._wholes and not eager:
+            function = replay.whole_function(program, randomness.pin)
+            self._wholes[program] = _Whole(function, Placement())
+        if phase in self._failures or self._holds_accident(program):
+            return None
+        key = (f"{_WHOLE} {phase}",)
+        accident = self.watch.accident(key)
+        verdict = accident and Verdict(accident[0], message=accident[1])
+        try:
+            if not verdict:
+                with self.watch.attempt(key, 1 + len(program.main.nodes) / _NODES_PER_TIME_LIMIT):
+                    arguments = [*inputs, *variables.captures(program)]
+                    if eager:
+                        return [*map(to_host, Interpreter(program, replay.GPU).run(arguments))]
+                    return self._run_whole(self._wholes[program], arguments)
+        except tf.errors.OpError as error:
+            verdict = verdicts.failure(error)
+        self._failures[phase] = (verdict, program, inputs)  # type: ignore[assignment]
+        return None
+
+    def has_run(self, program: Program) -> bool:
+        return program in self._wholes
+
+    def device_ops(self, program: Program) -> tuple[str, ...]:
+        nodes = list(self._wholes[program].placement.nodes.values())
+        return executed.Execution(nodes).ops_on("GPU")
+
+    def conclude(self, report: ModelReport) -> ModelReport:
+        """Fills the report in. Call it with the fixes as they were during the examination."""
+        for phase, (verdict, _, _) in self._failures.items():
+            if verdict.status not in FAILURES:
+                self.findings.add(self._labels.whole(), phase, phase == results.CALL, (), verdict)
+            elif not any(culprit.status == verdict.status for culprit in self.findings.culprits):
+                self.findings.blame_whole(self._labels.whole(), (), phase, verdict)
+        scripts = {
+            ops: reproduction.script(next(iter(cases.values())), self._referee, self._with_fixes)
+            for ops, cases in self.findings.evidence.items()
+        }
+        report.results, report.layers = self.findings.results, self.findings.layers()
+        report.culprits, report.fallbacks = [*self.findings.culprits], self._fallbacks()
+        for culprit in report.culprits:
+            culprit.reproduction = scripts.get(culprit.ops, "")
+            culprit.cured = False if self._with_fixes else None
+        return report
+
+    def try_the_fixes(self, report: ModelReport) -> None:
+        """Finds what the import cures. Call it outside the block that turned the fixes off."""
+        refused = {p: f for p, f in self._failures.items() if f[0].status == "unsupported"}
+        if not (refused or self.findings.evidence):
+            return
+        with switched(True):
+            referee, cured = Referee(self.watch, (_CURE,)), {}
+            for ops, cases in {} if self._with_fixes else self.findings.evidence.items():
+                for case in cases.values():
+                    case.group.as_traced = True
+                statuses = [referee.decide(case.group, case.cpu).status for case in cases.values()]
+                cured[ops] = set(statuses) <= {"pass", "cpu"}
+            for culprit in report.culprits:
+                culprit.cured = cured.get(culprit.ops, culprit.cured)
+            for phase, (verdict, program, inputs) in refused.items():
+                again = Examiner(self._labels, True, self.watch)
+                runs = not self._with_fixes and (
+                    again.run(program, inputs, Variables(replay.GPU), f"{phase} {_CURE}")
+                    is not None
+                )
+                remedy = " It runs after `import tfmetal_compat`: check that with --with-fixes."
+                what = results.PHASES[phase]
+                note = f"The GPU cannot run {what}: {verdict.message.rstrip('.')}.{remedy * runs}"
+                report.notes.append(note)
+
+    def _placement(self, program: Program) -> Placement:
+        return self._wholes[program].placement if self.has_run(program) else Placement()
+
+    def _run_whole(self, whole: _Whole, arguments: list[Any]) -> list[Any]:
+        first = not whole.placement.known
+        with tf.device(replay.GPU), executed.record() if first else contextlib.nullcontext() as run:
+            outputs = whole.function(arguments)
+        if run is not None:
+            whole.placement = Placement(run.nodes)
+        return [to_host(output) for output in outputs]
+
+    def _holds_accident(self, program: Program) -> bool:
+        """Whether it has an op that is known to crash or hang, which need not be seen again."""
+        return any(program.ops.issuperset(key) for key in self.watch.accidents)
+
+    def _fallbacks(self) -> list[Fallback]:
+        found: dict[str, list[Label]] = defaultdict(list)
+        for whole in self._wholes.values():
+            for path, op in whole.placement.fallbacks().items():
+                found[op].append(self._labels.of(path) or self._labels.whole())
+        return [
+            Fallback(op, len(labels), list(dict.fromkeys(label.path for label in labels)))
+            for op, labels in sorted(found.items(), key=lambda item: -len(item[1]))
+        ]

@@ -1,0 +1,130 @@
+"""Which layer made each op. An op's name tells: its gradient's ops inherit its name scopes."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from tfmetal_compat import keras_modules
+from tfmetal_compat.parity.model.results import LOSS, WHOLE_MODEL, Label
+from tfmetal_compat.patches import Patches
+
+LOSS_SCOPE = "parity.loss"
+# Keras's own scopes are ambiguous: "dense_1" is a layer, or the second call of "dense".
+_MARK = re.compile(r"parity\.layer(\d+)")
+_REPEAT = re.compile(r"_\d+$")
+_GRADIENT_SCOPE = re.compile(r"(^|/)(gradient_tape|gradients(_\d+)?)/")
+_CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?(_grad)?$")
+_NOT_IN_SCOPES = re.compile(r"[^A-Za-z0-9_./-]")
+
+
+class Labels:
+    """Reads a layer from a node's path. `paths` are those of the layers that are known to exist,
+    such as ("encoder", "dense"); they serve for what was traced without `marking`."""
+
+    def __init__(self, paths: Iterable[tuple[str, ...]] = (), whole: str = WHOLE_MODEL) -> None:
+        self._paths = list(paths)
+        self._whole = whole
+        self._marked: dict[int, Any] = {}
+        self._leaves = {path[-1] for path in self._paths}
+        self._containers = {name for path in self._paths for name in path[:-1]}
+        self._always_numbered = False
+
+    @contextlib.contextmanager
+    def marking(self, model: Any) -> Iterator[None]:
+        """Gives each layer that this thread traces in the block a scope of its own."""
+        keras = keras_modules.owner(model)
+        thread, active = threading.get_ident(), [model]
+
+        def call(original: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() != thread or layer is active[-1]:
+                return original(layer, *args, **kwargs)
+            self._marked[id(layer)] = layer
+            active.append(layer)
+            try:
+                with tf.name_scope(f"parity.layer{id(layer)}"):
+                    return original(layer, *args, **kwargs)
+            finally:
+                active.pop()
+
+        def scope(original: Any, graph: Any, name: Any) -> Any:
+            # Keras 3 allows names that a graph's scopes do not.
+            valid = re.sub("^[_-]", ".", _NOT_IN_SCOPES.sub("_", name)) if name else name
+            return original(graph, valid)
+
+        patches = Patches()
+        try:
+            if keras is not None:
+                patches.wrap(tf.Graph, "name_scope", scope)
+                patches.wrap(keras.layers.Layer, "__call__", call)
+                self._always_numbered = keras_modules.is_keras3(keras)
+                if self._always_numbered:
+                    patches.wrap(keras.Operation, "__call__", call)
+            yield
+        finally:
+            patches.undo()
+
+    def learn(self, node_paths: Iterable[str]) -> None:
+        """Finds a SavedModel's nesting from its nodes' names, as Keras 2 and Keras 3 spell them."""
+        scopes = {tuple(_scopes(path)) for path in node_paths}
+        names = {name for scope in scopes for name in scope}
+        plain = len(self._leaves & names)
+        numbered = len(self._leaves & {_REPEAT.sub("", name) for name in names})
+        self._always_numbered = numbered > plain
+        for scope in scopes:
+            path = [self._name(part) for part in scope]
+            inner = [index for index, name in enumerate(path) if name in self._leaves]
+            self._containers.update(path[: inner[-1]] if inner else ())
+
+    def of(self, path: str) -> Label | None:
+        """None where the name does not tell."""
+        backward = self.is_backward(path)
+        if LOSS_SCOPE in path:
+            return Label(LOSS, LOSS, backward)
+        marks = dict.fromkeys(map(int, _MARK.findall(path)))
+        layers = [self._marked[mark] for mark in marks if mark in self._marked]
+        if layers:
+            # Users know MultiHeadAttention or LSTM by its own name, not by its parts'.
+            named = next((layer for layer in layers if _is_built_in(layer)), layers[-1])
+            outer = layers[: layers.index(named) + 1]
+            return Label(named.name, "/".join(layer.name for layer in outer), backward)
+        names = [self._name(part) for part in _scopes(path)]
+        for depth, name in enumerate(names if self._paths else ()):
+            if name not in self._containers:
+                return Label(name, "/".join(names[min(depth, 1) : depth + 1]), backward)
+        return None
+
+    def whole(self) -> Label:
+        return Label(self._whole, self._whole)
+
+    @staticmethod
+    def is_backward(path: str) -> bool:
+        return bool(_GRADIENT_SCOPE.search(path))
+
+    def _name(self, scope: str) -> str:
+        bare = _REPEAT.sub("", scope)
+        known = (name in self._leaves or name in self._containers for name in (bare, scope))
+        return bare if self._always_numbered or (next(known) and not next(known)) else scope
+
+
+def layer_paths(layer: Any, outer: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    path = (*outer, layer.name)
+    yield path
+    if not _is_built_in(layer):
+        for inner in layer._flatten_layers(include_self=False, recursive=False):
+            yield from layer_paths(inner, path)
+
+
+def _is_built_in(layer: Any) -> bool:
+    package = type(layer).__module__.partition(".")[0]
+    return package in keras_modules.NAMES and not hasattr(layer, "predict")
+
+
+def _scopes(path: str) -> list[str]:
+    parts = _GRADIENT_SCOPE.sub(r"\1", path).split("/")[:-1]
+    return [part for part in parts if not (_CALL_SCOPE.match(part) or part.endswith("_grad"))]

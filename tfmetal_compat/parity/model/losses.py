@@ -1,0 +1,87 @@
+"""The loss of each output, and targets that it accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetal_compat import keras_modules
+
+
+class Output(NamedTuple):
+    name: str
+    spec: Any  # A tf.TensorSpec for one batch.
+    loss: Any  # What the model was compiled with: a function of (target, output), or None.
+    weight: float
+
+    @property
+    def loss_name(self) -> str:
+        name = getattr(self.loss, "__name__", type(self.loss).__name__)
+        return name.lower().replace("_", "")
+
+    @property
+    def takes_ids(self) -> bool:
+        return "sparse" in self.loss_name
+
+
+def describe_outputs(model: Any, structure: Any) -> list[Output]:
+    """Pairs the outputs with the losses, without building the model's own loss and metrics."""
+    specs = tf.nest.flatten(structure)
+    names = list(getattr(model, "output_names", None) or ())
+    if isinstance(structure, Mapping) and len(structure) == len(specs):
+        names = sorted(structure)
+    elif len(names) != len(specs):
+        names = ["output"] if len(specs) == 1 else [f"output_{i}" for i in range(len(specs))]
+    compiled = getattr(model, "_compile_loss", None) or getattr(model, "compiled_loss", None)
+    losses = _for_each(getattr(model, "loss", None), names)
+    weights = _for_each(getattr(compiled, "_user_loss_weights", None), names)
+    keras = keras_modules.owner(model)
+    return [
+        Output(
+            name, spec, keras and loss and keras.losses.get(loss), 1 if weight is None else weight
+        )
+        for name, spec, loss, weight in zip(names, specs, losses, weights)
+    ]
+
+
+def _for_each(given: Any, names: list[str]) -> list[Any]:
+    if isinstance(given, Mapping):
+        return [given.get(name) for name in names]
+    values = tf.nest.flatten(given)
+    return values if len(values) == len(names) else values[:1] * len(names) or [None] * len(names)
+
+
+def total(outputs: Sequence[Output], targets: Sequence[Any], predictions: Sequence[Any]) -> Any:
+    """The compiled loss. Without one, the squared error of every floating-point output."""
+    compiled = any(output.loss for output in outputs)
+    terms = []
+    for output, target, prediction in zip(outputs, targets, predictions):
+        if output.loss or (not compiled and prediction.dtype.is_floating):
+            if prediction.dtype.size < 4:
+                prediction = tf.cast(prediction, tf.float32)
+            value = (output.loss or _squared_error)(target, prediction)
+            terms.append(output.weight * tf.cast(tf.reduce_mean(value), tf.float32))
+    return sum(terms[1:], terms[0]) if terms else tf.zeros([])
+
+
+def _squared_error(target: Any, prediction: Any) -> Any:
+    if target.shape != prediction.shape:
+        target = tf.one_hot(tf.cast(target, tf.int32), prediction.shape[-1])
+    return tf.square(prediction - tf.cast(target, prediction.dtype))
+
+
+def make_target(output: Output, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
+    name = output.loss_name
+    if output.takes_ids:
+        return rng.integers(shape[-1], size=shape[:-1]).astype("float32")
+    if shape and ("categorical" in name or "divergence" in name):
+        ids = rng.integers(shape[-1], size=shape[:-1])
+        return (ids[..., None] == np.arange(shape[-1])).astype("float32")
+    if any(word in name for word in ("binary", "hinge", "dice", "tversky")):
+        return rng.integers(2, size=shape).astype("float32")
+    if output.loss:
+        return rng.uniform(0.1, 1, size=shape).astype("float32")
+    return rng.normal(size=shape).astype("float32")

@@ -1,0 +1,46 @@
+"""What the device made of a program: which nodes it fused or rewrote, and where each ran."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from tfmetal_compat.parity.model import randomness
+from tfmetal_compat.runtime import executed
+
+_BRANCH = re.compile(r"/(?:body|cond|then|else|branch\d+)/_\d+(?=/)")
+_FLOATS = ("float", "bfloat", "complex")
+# Where the program could not run whole, these are assumed to fuse wherever they meet.
+_USUALLY_FUSED = re.compile(
+    r"MatMul|BatchMatMul|Conv[23]D$|DepthwiseConv2dNative$|BiasAdd$|Add(V2)?$|FusedBatchNorm"
+    r"|Relu6?$|Elu$|LeakyRelu$|Tanh$|Sigmoid$"
+)
+
+
+class Placement:
+    def __init__(self, nodes: Iterable[executed.Node] | None = None) -> None:
+        self.known = nodes is not None
+        self.nodes = {_BRANCH.sub("", node.name): node for node in nodes or ()}
+
+    def is_intact(self, path: str, op: str) -> bool:
+        """Whether the node ran as it was traced, so that it was no part of a fusion."""
+        if not self.known:
+            return not _USUALLY_FUSED.match(op)
+        return path in self.nodes and self.nodes[path].op == op
+
+    def on_cpu(self, path: str) -> bool:
+        node = self.nodes.get(path)
+        return node is not None and node.device == "CPU" and node.op not in executed.PLUMBING
+
+    def fallbacks(self) -> dict[str, str]:
+        """The op of each path that computed floating-point values on the CPU.
+
+        Integer ops on shapes run there on every GPU. Random ops were sent there by the check.
+        """
+        return {
+            path: node.op
+            for path, node in self.nodes.items()
+            if self.on_cpu(path)
+            and node.dtype.startswith(_FLOATS)
+            and not randomness.is_random(node.op)
+        }

@@ -1,0 +1,87 @@
+"""What a model check found, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tfmetal_compat.parity.results import Culprit, Report
+
+# The parts of a training step that belong to no layer.
+WHOLE_MODEL, LOSS, OPTIMIZER = "(model)", "(loss)", "(optimizer)"
+CALL, PREDICT, FORWARD, BACKWARD, UPDATE = "call", "predict", "forward", "backward", "update"
+PHASES = {
+    CALL: "a direct call",
+    PREDICT: "predict",
+    FORWARD: "the forward pass of training",
+    BACKWARD: "the gradients",
+    UPDATE: "the weight update",
+}
+
+
+class Label(NamedTuple):
+    """The layer that made an op."""
+
+    layer: str
+    path: str  # The names of the models and layers around it, and its own.
+    backward: bool = False
+
+
+@dataclass
+class LayerCulprit(Culprit):
+    """A layer whose own result is wrong, although its inputs were the CPU's."""
+
+    path: str = ""
+    layers: tuple[str, ...] = ()  # Every layer of the fused chain.
+    phases: tuple[str, ...] = ()
+
+
+@dataclass
+class LayerError:
+    """A layer's largest error over its allowance. Above 1 is wrong; None is not measured."""
+
+    layer: str
+    path: str
+    forward: float | None = None
+    backward: float | None = None
+
+
+@dataclass
+class Drift:
+    """How far the devices are apart from end to end: |GPU - CPU| / |CPU| in the 2-norm."""
+
+    quantity: str
+    relative: float
+    step: int | None = None
+
+
+@dataclass
+class Fallback:
+    """A type of floating-point op that ran on the CPU."""
+
+    op: str
+    count: int
+    layers: list[str]
+
+
+@dataclass
+class ClassChanges:
+    """How many of one output's predictions name another class on the GPU."""
+
+    output: str
+    changed: int
+    total: int
+
+
+@dataclass(repr=False)
+class ModelReport(Report):
+    """A `Report` with one result for each layer and phase."""
+
+    data: str = ""  # Where the inputs came from, and their shapes.
+    layers: list[LayerError] = field(default_factory=list)
+    drift: list[Drift] = field(default_factory=list)
+    fallbacks: list[Fallback] = field(default_factory=list)
+    class_changes: list[ClassChanges] = field(default_factory=list)
+    # The loss of inference on the user's labelled data: {"gpu": ..., "cpu": ...}.
+    loss: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)

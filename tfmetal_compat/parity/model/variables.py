@@ -1,0 +1,53 @@
+"""Copies of a model's variables. Every run uses these, so the model's own never change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfmetal_compat.errors import InputError
+from tfmetal_compat.parity.model.interpreter import Interpreter
+from tfmetal_compat.parity.model.loading import one_line
+from tfmetal_compat.runtime import replay
+from tfmetal_compat.runtime.programs import Program
+
+
+def to_host(value: Any) -> Any:
+    with tf.device(replay.CPU):
+        return tf.identity(value)
+
+
+class Variables:
+    """One copy on `device` of each variable, made at its first use from `source` or the model."""
+
+    def __init__(self, device: str, source: Variables | None = None) -> None:
+        self._device, self._source = device, source
+        self._slots: dict[int, replay.Slot] = {}
+
+    def captures(self, program: Program) -> list[Any]:
+        return [self._slot(capture) or capture for capture in program.captures]
+
+    def read(self, handles: Iterable[Any]) -> list[Any]:
+        """The values, on the CPU, of the copies of these variables."""
+        return [to_host(slot.read()) for slot in map(self._slot, handles) if slot]
+
+    def _slot(self, capture: Any) -> replay.Slot | None:
+        if id(capture) not in self._slots:
+            values = (
+                self._source.read([capture]) if self._source else [replay.read_variable(capture)]
+            )
+            if not values or values[0] is None:
+                return None
+            value = to_host(values[0])
+            with tf.device(self._device):
+                self._slots[id(capture)] = replay.Slot(value)
+        return self._slots[id(capture)]
+
+
+def run_on_cpu(program: Program, inputs: Sequence[Any], variables: Variables) -> list[Any]:
+    try:
+        return Interpreter(program).run([*inputs, *variables.captures(program)])
+    except tf.errors.OpError as error:
+        raise InputError(f"The model fails on the CPU: {one_line(error)}") from None

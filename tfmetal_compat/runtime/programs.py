@@ -1,0 +1,143 @@
+"""A traced function as plain nodes, which can be run one at a time or in any grouping."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import tensorflow as tf
+
+from tfmetal_compat.runtime import functions, op_defs
+from tfmetal_compat.runtime.site import Site
+
+Ref = tuple[str, int]  # A node's name and one of its outputs; an argument has output 0 alone.
+_ANYWHERE = Site(has_gpu=True, on_cpu=False)
+
+
+class Node(op_defs.BaseOp):
+    """One op of a function."""
+
+    eager = False
+
+    def __init__(self, definition: Any) -> None:
+        super().__init__(definition.op, _ANYWHERE)
+        self.definition = definition
+        self.name: str = definition.name
+        self.signature: Any = op_defs.find(self.type)
+        self.inputs: list[Ref] = []
+
+    @classmethod
+    def constant(cls, value: Any) -> Node:
+        definition = tf.compat.v1.NodeDef(name="constant", op="Const")
+        definition.attr["dtype"].type = value.dtype.as_datatype_enum
+        definition.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value.numpy(), value.dtype))
+        return cls(definition)
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        """How a function spells each output after the node's name, such as "product:0"."""
+        return [f"{slot.argument}:{slot.position}" for slot in self.output_slots()]
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """Every attribute, inferred or not. A function is given by its name."""
+        return {attr.name: _by_name(self.attr(attr.name)) for attr in self.signature.attr}
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for nodes that compute the same from the same inputs."""
+        return f"{self.type}{self.values}"
+
+    @property
+    def wants_xla(self) -> bool:
+        return bool(self._given("_XlaMustCompile", lambda proto: proto.b))
+
+    def _given(self, name: str, unpack: Callable[[Any], Any]) -> Any:
+        attrs = self.definition.attr
+        return unpack(attrs[name]) if name in attrs else None
+
+
+class Body:
+    """The nodes of one function that its results and side effects need, in an order that runs."""
+
+    def __init__(self, definition: Any) -> None:
+        self.definition = definition
+        self.arguments = [argument.name for argument in definition.signature.input_arg]
+        self._nodes = {node.name: Node(node) for node in definition.node_def}
+        for node in self._nodes.values():
+            node.inputs = [self._ref(text) for text in node.definition.input if text[0] != "^"]
+        outputs = definition.signature.output_arg
+        self.results = [self._ref(definition.ret[output.name]) for output in outputs]
+        wanted = {name for name, _ in self.results} | set(definition.control_ret.values())
+        self.nodes = list(self._in_order([name for name in self._nodes if name in wanted]))
+        self.uses = Counter([*self.results, *(ref for node in self.nodes for ref in node.inputs)])
+
+    def attr(self, name: str) -> str:
+        attrs = self.definition.attr
+        return attrs[name].s.decode() if name in attrs else ""
+
+    def _ref(self, text: str) -> Ref:
+        name, _, output = text.partition(":")
+        return (name, self._nodes[name].outputs.index(output)) if output else (name, 0)
+
+    def _in_order(self, wanted: list[str]) -> Iterator[Node]:
+        position = {name: index for index, name in enumerate(self._nodes)}
+        needs: dict[str, list[str]] = {}
+        pending = list(wanted)
+        while pending:
+            name = pending.pop()
+            if name not in needs:
+                inputs = self._nodes[name].definition.input
+                names = (text.lstrip("^").partition(":")[0] for text in inputs)
+                needs[name] = [other for other in names if other in position]
+                pending += needs[name]
+        # As near to the order of tracing as the edges allow, which is the order of the layers.
+        done: set[str] = set()
+        pending = sorted(needs, key=position.__getitem__, reverse=True)
+        while pending:
+            missing = [name for name in needs[pending[-1]] if name not in done]
+            if missing:
+                pending += missing
+            elif (name := pending.pop()) not in done:
+                done.add(name)
+                yield self._nodes[name]
+
+
+class Program:
+    """A concrete function with those that it calls. `captures` follow its own arguments."""
+
+    def __init__(self, concrete: Any) -> None:
+        self._concrete = concrete  # TensorFlow forgets the callees when it goes.
+        self._bodies: dict[str, Body] = {}
+        self.main = Body(concrete.function_def)
+        self.captures: list[Any] = list(concrete.captured_inputs)
+
+    def body(self, name: str) -> Body:
+        if name not in self._bodies:
+            self._bodies[name] = Body(functions.fetch(name))
+        return self._bodies[name]
+
+    def walk(self, body: Body | None = None, caller: str = "") -> Iterator[tuple[str, Node]]:
+        """Every node, those of the callees included, with its name once all are inlined."""
+        for node in (body or self.main).nodes:
+            yield caller + node.name, node
+            for callee in callees(node.definition):
+                yield from self.walk(self.body(callee.name), f"{caller}{node.name}/")
+
+    @cached_property
+    def ops(self) -> frozenset[str]:
+        return frozenset(node.type for _, node in self.walk())
+
+
+def callees(node_definition: Any) -> list[Any]:
+    """The attributes' entries that name a function."""
+    values = node_definition.attr.values()
+    return [entry for value in values for entry in (value.func, *value.list.func) if entry.name]
+
+
+def _by_name(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_by_name(item) for item in value]
+    return value.name if isinstance(value, tf.compat.v1.NameAttrList) else value
