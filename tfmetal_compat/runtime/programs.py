@@ -109,10 +109,13 @@ class Program:
     """A concrete function with those that it calls. `captures` follow its own arguments."""
 
     def __init__(self, concrete: Any) -> None:
-        self._concrete = concrete  # TensorFlow forgets the callees when it goes.
+        self.concrete = concrete  # TensorFlow forgets the callees when it goes.
         self._bodies: dict[str, Body] = {}
-        self.main = Body(concrete.function_def)
         self.captures: list[Any] = list(concrete.captured_inputs)
+
+    @cached_property
+    def main(self) -> Body:
+        return Body(self.concrete.function_def)
 
     def body(self, name: str) -> Body:
         if name not in self._bodies:

@@ -27,13 +27,14 @@ class Packed:
         self.shape, self._fortran, self.dtype = header
 
     def leading(self, rows: int | None) -> Any:
-        whole = rows is None or self._fortran or not self.shape
-        shape = self.shape if whole else (min(rows, self.shape[0]), *self.shape[1:])
+        shape = self.shape
+        if rows is not None and shape and not self._fortran:
+            shape = (min(rows, shape[0]), *shape[1:])
         size = math.prod(shape) * self.dtype.itemsize
         if size > self._limit:
             raise InputError(
                 f"{self._path}: reading {self._member} would unpack {size / GIB:.1f} GiB, past the "
-                f"limit of {self._limit / GIB:g} GiB. Save it uncompressed, or raise --max-unpacked."
+                f"limit of {self._limit / GIB:g} GiB. Save it uncompressed or raise --max-unpacked."
             )
         try:
             with zipfile.ZipFile(self._path) as archive, archive.open(self._member) as stream:

@@ -180,8 +180,8 @@ class ModelCheck:
             if not pairs[0][1][index].shape.rank:
                 continue
             with tf.device(CPU):
-                sides = [tf.concat([pair[side][index] for pair in pairs], 0) for side in (0, 1)]
-            if (changes := drift.class_changes(*sides, output.loss_name, compiled)) is not None:
+                gpu, cpu = (tf.concat([one[index] for one in side], 0) for side in zip(*pairs))
+            if (changes := drift.class_changes(gpu, cpu, output.loss_name, compiled)) is not None:
                 report.class_changes.append(ClassChanges(output.name, *changes))
         if traces.data.labels is not None:
             with tf.device(CPU):

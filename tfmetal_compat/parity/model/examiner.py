@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,21 +11,20 @@ import tensorflow as tf
 
 from tfmetal_compat import shim
 from tfmetal_compat.errors import UnavailableError
-from tfmetal_compat.parity.model import randomness, reproduction, results, verdicts
+from tfmetal_compat.parity.model import placement, randomness, reproduction, results, verdicts
 from tfmetal_compat.parity.model.findings import Findings
 from tfmetal_compat.parity.model.inspector import Inspector
 from tfmetal_compat.parity.model.interpreter import Interpreter
 from tfmetal_compat.parity.model.labels import Labels
 from tfmetal_compat.parity.model.placement import Placement
-from tfmetal_compat.parity.model.results import Fallback, Label, ModelReport
+from tfmetal_compat.parity.model.results import ModelReport
 from tfmetal_compat.parity.model.variables import Variables, to_host
 from tfmetal_compat.parity.model.verdicts import Referee, Verdict
-from tfmetal_compat.parity.model.watch import Watch
+from tfmetal_compat.parity.model.watch import WITH_FIXES, Watch
 from tfmetal_compat.parity.results import FAILURES
 from tfmetal_compat.runtime import devices, executed, replay
 from tfmetal_compat.runtime.programs import Program
 
-_WHOLE, _CURE = "(whole)", "(with the fixes)"
 _NODES_PER_TIME_LIMIT = 500
 
 
@@ -40,14 +38,14 @@ def require_gpu() -> None:
 
 @contextlib.contextmanager
 def switched(with_fixes: bool | None) -> Iterator[bool]:
-    """Turns the fixes on or off for a block, or with None leaves them. Gives whether they are on."""
+    """Turns the fixes on or off for a block, or with None leaves them. Yields their state."""
     switch = {True: shim.fixes_on, False: shim.fixes_off, None: contextlib.nullcontext}[with_fixes]
     soft = tf.config.get_soft_device_placement()
     with switch():  # type: ignore[operator]
         if not soft:
             tf.config.set_soft_device_placement(True)
         try:
-            yield with_fixes if with_fixes is not None else bool(shim.status()["enabled"])
+            yield with_fixes if with_fixes is not None else shim.status()["enabled"]
         finally:
             if not soft:
                 tf.config.set_soft_device_placement(False)
@@ -64,7 +62,8 @@ class Examiner:
 
     def __init__(self, labels: Labels, with_fixes: bool, watch: Watch | None = None) -> None:
         self._labels, self._with_fixes, self.watch = labels, with_fixes, watch or Watch()
-        self._referee = Referee(self.watch)
+        self._suffix = (WITH_FIXES,) * with_fixes
+        self._referee = Referee(self.watch, self._suffix)
         self._wholes: dict[Program, _Whole] = {}
         self.start()
 
@@ -81,8 +80,8 @@ class Examiner:
         eager: bool = False,
     ) -> list[Any]:
         """Judges each op, and returns the CPU's outputs. A graph must have been `run` first."""
-        placement = None if eager else self._placement(program)
-        inspector = Inspector(program, phase, placement, self._labels, self._referee, self.findings)
+        placed = None if eager else self._placement(program)
+        inspector = Inspector(program, phase, placed, self._labels, self._referee, self.findings)
         return inspector.run([*inputs, *variables.captures(program)])
 
     def run(
@@ -99,7 +98,7 @@ class Examiner:
             self._wholes[program] = _Whole(function, Placement())
         if phase in self._failures or self._holds_accident(program):
             return None
-        key = (f"{_WHOLE} {phase}",)
+        key = (f"(all of {phase})", *self._suffix)
         accident = self.watch.accident(key)
         verdict = accident and Verdict(accident[0], message=accident[1])
         try:
@@ -133,7 +132,11 @@ class Examiner:
             for ops, cases in self.findings.evidence.items()
         }
         report.results, report.layers = self.findings.results, self.findings.layers()
-        report.culprits, report.fallbacks = [*self.findings.culprits], self._fallbacks()
+        placements = [whole.placement for whole in self._wholes.values()]
+        report.culprits, report.fallbacks = (
+            [*self.findings.culprits],
+            placement.fallbacks(placements, self._labels),
+        )
         for culprit in report.culprits:
             culprit.reproduction = scripts.get(culprit.ops, "")
             culprit.cured = False if self._with_fixes else None
@@ -145,8 +148,10 @@ class Examiner:
         if not (refused or self.findings.evidence):
             return
         with switched(True):
-            referee, cured = Referee(self.watch, (_CURE,)), {}
+            referee, cured = Referee(self.watch, (WITH_FIXES,)), {}
             for ops, cases in {} if self._with_fixes else self.findings.evidence.items():
+                if any(case.verdict.status == "timeout" for case in cases.values()):
+                    continue  # Not worth another wait.
                 for case in cases.values():
                     case.group.as_traced = True
                 statuses = [referee.decide(case.group, case.cpu).status for case in cases.values()]
@@ -156,8 +161,7 @@ class Examiner:
             for phase, (verdict, program, inputs) in refused.items():
                 again = Examiner(self._labels, True, self.watch)
                 runs = not self._with_fixes and (
-                    again.run(program, inputs, Variables(replay.GPU), f"{phase} {_CURE}")
-                    is not None
+                    again.run(program, inputs, Variables(replay.GPU), phase) is not None
                 )
                 remedy = " It runs after `import tfmetal_compat`: check that with --with-fixes."
                 what = results.PHASES[phase]
@@ -177,14 +181,4 @@ class Examiner:
 
     def _holds_accident(self, program: Program) -> bool:
         """Whether it has an op that is known to crash or hang, which need not be seen again."""
-        return any(program.ops.issuperset(key) for key in self.watch.accidents)
-
-    def _fallbacks(self) -> list[Fallback]:
-        found: dict[str, list[Label]] = defaultdict(list)
-        for whole in self._wholes.values():
-            for path, op in whole.placement.fallbacks().items():
-                found[op].append(self._labels.of(path) or self._labels.whole())
-        return [
-            Fallback(op, len(labels), list(dict.fromkeys(label.path for label in labels)))
-            for op, labels in sorted(found.items(), key=lambda item: -len(item[1]))
-        ]
+        return any(program.ops.union(self._suffix).issuperset(key) for key in self.watch.accidents)

@@ -86,7 +86,9 @@ class Findings:
         culprit = self._culprits.setdefault((label.path, ops), blank)
         culprit.cases = list(_joined(culprit.cases, [result.case]))
         culprit.phases = _joined(culprit.phases, [phase])
-        culprit.condition = "in " + listed([results.PHASES[name] for name in culprit.phases])
+        culprit.condition = "in " + results.listed(
+            [results.PHASES[name] for name in culprit.phases]
+        )
         return culprit
 
     def layers(self) -> list[LayerError]:
@@ -98,10 +100,6 @@ class Findings:
             if excess is not None:
                 found[path] = replace(layer, **{side: max(excess, getattr(layer, side) or 0)})  # type: ignore[arg-type]
         return list(found.values())
-
-
-def listed(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def _joined(first: Sequence[str], second: Sequence[str]) -> tuple[str, ...]:

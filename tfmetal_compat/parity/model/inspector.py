@@ -101,7 +101,7 @@ class Inspector(Interpreter):
         except tf.errors.OpError as error:
             verdict = verdicts.failure(error)
             try:
-                if verdict.status != "unsupported":
+                if verdict.status != "unsupported" and error.error_code != tf.errors.UNIMPLEMENTED:
                     raise
                 with tf.device(replay.GPU):
                     outputs = replay.run_op(node, data)

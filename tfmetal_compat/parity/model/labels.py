@@ -38,7 +38,6 @@ class Labels:
     @contextlib.contextmanager
     def marking(self, model: Any) -> Iterator[None]:
         """Gives each layer that this thread traces in the block a scope of its own."""
-        keras = keras_modules.owner(model)
         thread, active = threading.get_ident(), [model]
 
         def call(original: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -59,12 +58,12 @@ class Labels:
 
         patches = Patches()
         try:
-            if keras is not None:
-                patches.wrap(tf.Graph, "name_scope", scope)
+            patches.wrap(tf.Graph, "name_scope", scope)
+            for keras in keras_modules.loaded():
                 patches.wrap(keras.layers.Layer, "__call__", call)
-                self._always_numbered = keras_modules.is_keras3(keras)
-                if self._always_numbered:
+                if keras_modules.is_keras3(keras):
                     patches.wrap(keras.Operation, "__call__", call)
+                    self._always_numbered |= keras is keras_modules.owner(model)
             yield
         finally:
             patches.undo()

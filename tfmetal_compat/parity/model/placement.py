@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from tfmetal_compat.parity.model import randomness
+from tfmetal_compat.parity.model.labels import Labels
+from tfmetal_compat.parity.model.results import Fallback
 from tfmetal_compat.runtime import executed
 
 _BRANCH = re.compile(r"/(?:body|cond|then|else|branch\d+)/_\d+(?=/)")
@@ -32,15 +35,17 @@ class Placement:
         node = self.nodes.get(path)
         return node is not None and node.device == "CPU" and node.op not in executed.PLUMBING
 
-    def fallbacks(self) -> dict[str, str]:
-        """The op of each path that computed floating-point values on the CPU.
 
-        Integer ops on shapes run there on every GPU. Random ops were sent there by the check.
-        """
-        return {
-            path: node.op
-            for path, node in self.nodes.items()
-            if self.on_cpu(path)
-            and node.dtype.startswith(_FLOATS)
-            and not randomness.is_random(node.op)
-        }
+def fallbacks(placements: Iterable[Placement], labels: Labels) -> list[Fallback]:
+    """The ops that computed floating-point values on the CPU, the most frequent first.
+
+    Integer ops on shapes run there on every GPU, and the check itself sends random ops there.
+    """
+    found: dict[str, list[str]] = defaultdict(list)
+    for placement in placements:
+        for path, node in placement.nodes.items():
+            counts = node.dtype.startswith(_FLOATS) and not randomness.is_random(node.op)
+            if counts and placement.on_cpu(path):
+                found[node.op].append((labels.of(path) or labels.whole()).path)
+    ranked = sorted(found.items(), key=lambda item: -len(item[1]))
+    return [Fallback(op, len(layers), list(dict.fromkeys(layers))) for op, layers in ranked]

@@ -24,7 +24,7 @@ _LITERAL_SIZE = 16
 _EMBEDDED_BYTES = 2**20
 
 _HEAD = '''\
-"""Shows that the GPU goes wrong in {ops}. It exits with 0 once the GPU is right."""
+"""Shows that the GPU goes wrong in {ops}."""
 
 {imports}import numpy as np
 import tensorflow as tf
@@ -53,7 +53,7 @@ def run(device):
 _AGAINST_CPU = """\
 for gpu, cpu in zip(run("GPU"), run("CPU")):
     size = np.abs(cpu[np.isfinite(cpu)]).mean() if np.isfinite(cpu).any() else 0
-    np.testing.assert_allclose(gpu, cpu, rtol={tolerance:g}, atol={tolerance:g} * size, err_msg=LAYER)
+    np.testing.assert_allclose(gpu, cpu, {tolerance:g}, {tolerance:g} * size, err_msg=LAYER)
 """
 _AGAINST_VALUE = """\
 # The CPU has no kernel for this, so the right value was computed in float64 by other ops.

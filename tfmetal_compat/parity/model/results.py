@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,13 +11,19 @@ from tfmetal_compat.parity.results import Culprit, Report
 # The parts of a training step that belong to no layer.
 WHOLE_MODEL, LOSS, OPTIMIZER = "(model)", "(loss)", "(optimizer)"
 CALL, PREDICT, FORWARD, BACKWARD, UPDATE = "call", "predict", "forward", "backward", "update"
+GRAPH = "graph"  # Of a plain function, whose eager run is its CALL.
 PHASES = {
+    GRAPH: "a graph",
     CALL: "a direct call",
     PREDICT: "predict",
     FORWARD: "the forward pass of training",
     BACKWARD: "the gradients",
     UPDATE: "the weight update",
 }
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 class Label(NamedTuple):

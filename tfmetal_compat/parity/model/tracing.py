@@ -93,18 +93,17 @@ class Traces:
 
         specs = specs_of([*self.inputs(0), *self.targets(0)])
         with subject.labels.marking(subject.model):
-            self._gradients = trace(gradients, specs)
-        return Program(self._gradients)
+            return Program(trace(gradients, specs))
 
     @cached_property
     def update(self) -> Program | None:
         """From the gradients to new weights, by a new optimizer like the model's."""
-        if not self._sparse:
+        variables = self.trained
+        if not variables:
             return None
-        variables = [variable for variable, _ in self._sparse]
         optimizer = self.new_optimizer()
         if hasattr(optimizer, "build"):
-            with tf.device(replay.CPU):
+            with tf.device(variables[0].handle.device):
                 optimizer.build(variables)
 
         def update(*tensors: Any) -> None:
@@ -122,18 +121,23 @@ class Traces:
                 variable.assign_sub(DEFAULT_RATE * tf.convert_to_tensor(gradient))
 
         with self.subject.labels.marking(self.subject.model):
-            return Program(trace(update, specs_of(self._gradients.outputs[1:])))
+            return Program(trace(update, specs_of(self.gradients.concrete.outputs[1:])))
+
+    @property
+    def trained(self) -> list[Any]:
+        """The variables that have a gradient. Tracing `gradients` finds them."""
+        return [variable for variable, _ in self._sparse]
 
     def state(self) -> dict[str, list[Any]]:
         """The handles of the trained weights, and of what else a training step changes."""
-        trained = [variable.handle for variable, _ in self._sparse]
+        trained = [variable.handle for variable in self.trained]
         weights = self.subject.model.non_trainable_weights if self.subject.model else ()
         moving = [variable.handle for variable in weights if "moving_" in variable.name]
         found = {"weights": trained, "BatchNormalization statistics": moving}
         return {name: handles for name, handles in found.items() if handles}
 
     def new_optimizer(self) -> Any:
-        optimizer = getattr(self.subject.model, "optimizer", None)
+        optimizer: Any = getattr(self.subject.model, "optimizer", None)
         optimizer = getattr(optimizer, "inner_optimizer", optimizer)  # The loss is not scaled.
         if not hasattr(optimizer, "get_config"):
             return None

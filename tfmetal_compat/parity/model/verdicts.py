@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat.parity import comparison
+from tfmetal_compat.parity import child, comparison
 from tfmetal_compat.parity.comparison import Comparison
 from tfmetal_compat.parity.model.groups import Group
 from tfmetal_compat.parity.model.interpreter import CALLS, Interpreter
@@ -19,11 +18,6 @@ from tfmetal_compat.parity.model.loading import one_line
 from tfmetal_compat.parity.model.watch import Watch
 from tfmetal_compat.runtime import executed, replay
 
-_UNSUPPORTED = re.compile(
-    "Cannot assign a device|Could not satisfy|No registered '|No OpKernel|Could not find device"
-    "|registered platform|compiler for platform|only supports|only implemented|not supported"
-    "|Unsupported|unsupported|not implemented"
-)
 _CLOSE = 0.25  # Within this share of the allowance from the CPU, no reference is needed.
 _TRIALS = 4
 _SEVERAL_OPS = 4.0
@@ -38,22 +32,21 @@ class Verdict:
 
 
 def failure(error: tf.errors.OpError) -> Verdict:
-    unsupported = isinstance(error, tf.errors.UnimplementedError) or _UNSUPPORTED.search(
-        error.message
+    return Verdict(
+        "unsupported" if child._DECLINED.search(error.message) else "error", message=one_line(error)
     )
-    return Verdict("unsupported" if unsupported else "error", message=one_line(error))
 
 
 class Referee:
     """Keeps one function for all equal groups. Use another once the fixes change."""
 
-    def __init__(self, watch: Watch, prefix: tuple[str, ...] = ()) -> None:
-        self._watch, self._prefix = watch, prefix
+    def __init__(self, watch: Watch, suffix: tuple[str, ...] = ()) -> None:
+        self._watch, self._suffix = watch, suffix
         self._functions: dict[Any, tuple[replay.Function, tuple[str, ...]]] = {}
 
     def decide(self, group: Group, cpu: Sequence[Any]) -> Verdict:
         """`cpu` holds the CPU's results, as `Group.run` orders them."""
-        key = (*group.ops, *self._prefix)
+        key = (*group.ops, *self._suffix)
         if accident := self._watch.accident(key):
             return Verdict(accident[0], message=accident[1], kernels=group.ops)
         try:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 Key = tuple[str, ...]  # The ops that run together, or the name of a whole program.
 Accident = tuple[str, str]  # A status and a message.
+WITH_FIXES = "(with the fixes)"  # Ends the key of each attempt that has them on.
 
 
 class Watch:

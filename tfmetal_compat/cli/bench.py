@@ -1,0 +1,55 @@
+"""Times a model's training and prediction on the CPU and on the GPU, and says which to use."""
+
+from __future__ import annotations
+
+import argparse
+import math
+
+from tfmetal_compat import settings
+from tfmetal_compat.cli import model_options, options
+from tfmetal_compat.errors import EXIT_FINDINGS, EXIT_OK, InputError
+from tfmetal_compat.report import bench_terminal, output
+
+EXAMPLES = """\
+examples:
+  tfmetal-compat bench model.keras
+  tfmetal-compat bench model.keras --batch-sizes 64,256 --json timings.json"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a .keras or .h5 file, or a SavedModel")
+    parser.add_argument(
+        "--batch-sizes",
+        metavar="A,B",
+        type=lambda text: [
+            model_options.count(size) for size in settings.split_names(text) or [""]
+        ],
+        help="default: 8,32,128",
+    )
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        default=1.0,
+        help="how long to repeat each measurement, after at least 5 runs (default: 1)",
+    )
+    model_options.add_arguments(parser)
+    options.add_json_option(parser)
+    options.add_simulator_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not 0 <= arguments.seconds < math.inf:
+        raise InputError(f"--seconds must be 0 or more, not {arguments.seconds}.")
+    source = model_options.source(arguments)
+    source.check_files()
+    from tfmetal_compat.bench import session
+
+    env = options.device_environment(arguments)
+    with output.console(stderr=True).status("loading the model") as status:
+        benchmark = session.run(
+            source, env, arguments.batch_sizes, arguments.seconds, status.update
+        )
+    bench_terminal.show(benchmark, output.console(stderr=arguments.json == "-"))
+    if arguments.json:
+        output.write_json(arguments.json, benchmark.to_dict())
+    return EXIT_FINDINGS if any(row.errors for row in benchmark.results) else EXIT_OK

@@ -1,0 +1,114 @@
+"""An assertion for users' own tests."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetal_compat.errors import InputError
+from tfmetal_compat.parity.model import drift, summary, tracing
+from tfmetal_compat.parity.model.examiner import Examiner, require_gpu, switched
+from tfmetal_compat.parity.model.labels import Labels
+from tfmetal_compat.parity.model.loading import one_line
+from tfmetal_compat.parity.model.results import CALL, GRAPH, Drift, ModelReport
+from tfmetal_compat.parity.model.variables import Variables, run_on_cpu
+from tfmetal_compat.runtime.programs import Program
+from tfmetal_compat.runtime.replay import CPU, GPU
+
+
+def assert_parity(
+    fn: Callable[..., Any], *args: Any, gradients: bool = True, with_fixes: bool | None = None
+) -> ModelReport:
+    """Asserts that the GPU computes `fn(*args)` as the CPU does, eagerly and in a graph.
+
+        assert_parity(lambda x: tf.nn.relu(layer(x)), np.random.randn(8, 16))
+
+    `fn` must be fit for `tf.function`. Variables that it uses are left as they were.
+
+    Args:
+        args: Tensors and arrays, also nested, are fed to `fn`; float64 arrays become float32, as
+            in Keras. Anything else is passed as it is.
+        gradients: Also compare the gradients of the floating-point arguments and the variables.
+        with_fixes: False checks the raw device. By default the fixes stay as they are, so the
+            test sees what the rest of the process does.
+
+    Raises:
+        AssertionError: An op is wrong, or none ran on the GPU.
+        RuntimeError: TensorFlow sees no GPU.
+    """
+    __tracebackhide__ = True
+    if not callable(fn):
+        raise InputError(f"assert_parity needs a function, not a {type(fn).__name__}.")
+    require_gpu()
+    name = getattr(fn, "name", None) or getattr(fn, "__name__", type(fn).__name__)
+    labels = Labels(whole=name)
+    with switched(with_fixes) as fixed:
+        report, examiner = ModelReport(subject=name, with_fixes=fixed), Examiner(labels, fixed)
+        for what, program, inputs in _programs(fn, args, labels, gradients, report):
+            cpu = examiner.inspect(program, inputs, Variables(CPU), CALL, eager=True)
+            gpu = examiner.run(program, inputs, Variables(GPU), GRAPH)
+            examiner.inspect(program, inputs, Variables(CPU), GRAPH)
+            if gpu is not None:
+                report.drift.append(Drift(what, drift.relative(gpu, cpu)))
+        examiner.conclude(report)
+    examiner.try_the_fixes(report)
+    if (
+        not report.ok
+        or report.counts["unsupported"]
+        or not (report.counts["pass"] or report.fallbacks)
+    ):
+        raise AssertionError(summary.explain(report))
+    return report
+
+
+def _programs(
+    fn: Callable[..., Any], args: Any, labels: Labels, gradients: bool, report: ModelReport
+) -> list[tuple[str, Program, list[Any]]]:
+    leaves = tf.nest.flatten(args)
+    fed = [index for index, leaf in enumerate(leaves) if isinstance(leaf, (np.ndarray, tf.Tensor))]
+    inputs = tracing.tensors_of([_narrowed(leaves[index]) for index in fed])
+
+    def values(*tensors: Any) -> list[Any]:
+        given = dict(zip(fed, tensors))
+        result = fn(
+            *tf.nest.pack_sequence_as(args, [given.get(*pair) for pair in enumerate(leaves)])
+        )
+        outputs = tf.nest.flatten(result, expand_composites=True)
+        return [tf.convert_to_tensor(output) for output in outputs if output is not None]
+
+    def slopes(*tensors: Any) -> list[Any]:
+        arguments, upstream = tensors[: len(fed)], tensors[len(fed) :]
+        with tf.GradientTape() as tape:
+            tape.watch(_floats(arguments))
+            outputs = _floats(values(*arguments))
+        sources = [*_floats(arguments), *tape.watched_variables()]
+        found = tape.gradient(outputs, sources, list(upstream)) if outputs and sources else []
+        return [part for part in tf.nest.flatten(found, expand_composites=True) if part is not None]
+
+    def program(function: Callable[..., Any], tensors: list[Any]) -> Program:
+        with labels.marking(fn):
+            return Program(tracing.trace(function, tracing.specs_of(tensors)))
+
+    programs = [("values", program(values, inputs), inputs)]
+    if gradients:
+        rng = np.random.default_rng(0)
+        outputs = _floats(run_on_cpu(programs[0][1], inputs, Variables(CPU)))
+        drawn = [np.asarray(rng.normal(size=o.shape), o.dtype.as_numpy_dtype) for o in outputs]
+        both = inputs + tracing.tensors_of(drawn)
+        try:
+            programs.append(("gradients", program(slopes, both), both))
+        except LookupError as error:  # An op has no gradient, on any device.
+            report.notes.append(f"The gradients were not compared: {one_line(error)}")
+    return programs
+
+
+def _narrowed(value: Any) -> Any:
+    is_double = isinstance(value, np.ndarray) and value.dtype == np.float64
+    return value.astype(np.float32) if is_double else np.asarray(value)
+
+
+def _floats(tensors: Sequence[Any]) -> list[Any]:
+    return [tensor for tensor in tensors if tensor.dtype.is_floating]

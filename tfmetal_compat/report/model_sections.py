@@ -1,0 +1,46 @@
+"""The parts of a parity report that only a model has."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tfmetal_compat.parity.model.results import Fallback, ModelReport
+from tfmetal_compat.parity.model.summary import some
+from tfmetal_compat.report import layer_plot
+from tfmetal_compat.report.sections import Section
+
+
+def sections(report: ModelReport) -> list[Section]:
+    refused = list(
+        dict.fromkeys(r.layer or "" for r in report.results if r.status == "unsupported")
+    )
+    notes = [f"The GPU could not be checked on {some(refused)}."] if refused else []
+    found = [
+        Section("Error by layer", html=layer_plot.figure(report.layers)),
+        Section("From end to end (information, not a verdict)", _end_to_end(report)),
+        Section("Ops that fell back to the CPU", fallback_lines(report.fallbacks)),
+        Section("Notes", [*notes, *report.notes]),
+    ]
+    return [section for section in found if section.lines or section.html]
+
+
+def fallback_lines(fallbacks: Sequence[Fallback]) -> list[str]:
+    return [f"{item.op} ({item.count}) in {some(item.layers)}" for item in fallbacks]
+
+
+def _end_to_end(report: ModelReport) -> list[str]:
+    lines = [f"Data: {report.data}."] if report.data else []
+    for item in report.class_changes:
+        output = f" of {item.output}" * (len(report.class_changes) > 1)
+        lines.append(
+            f"{item.changed:,} of {item.total:,} predictions{output} change class on the GPU."
+        )
+    for step in dict.fromkeys(item.step for item in report.drift):
+        parts = (f"{d.quantity} {_share(d.relative)}" for d in report.drift if d.step == step)
+        when = "Drift" if step is None else f"Step {step}"
+        lines.append(f"{when}: {', '.join(parts).replace('BatchNormalization', 'BN')}")
+    return lines
+
+
+def _share(value: float) -> str:
+    return f"{value:.1%}" if 0.001 <= value < 100 else f"{value:.1g}"
