@@ -92,3 +92,8 @@ class ModelReport(Report):
     # The loss of inference on the user's labelled data: {"gpu": ..., "cpu": ...}.
     loss: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    def _repr_html_(self) -> str:
+        from tfmetal_compat.report import model_sections, parity_html
+
+        return parity_html.fragment(self, model_sections.sections(self))

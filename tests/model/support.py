@@ -1,0 +1,64 @@
+"""Small models, and a way to plant faults in the running simulator."""
+
+import contextlib
+
+from tfmetal_compat import keras_modules, settings, simulator
+
+LOST_RELU = ("MatMul", "BiasAdd", "Relu")
+
+
+def keras():
+    module = keras_modules.current()
+    module.utils.set_random_seed(0)
+    return module
+
+
+@contextlib.contextmanager
+def faults(*names):
+    import tensorflow  # noqa: F401 (it loads the simulator)
+
+    before = settings.simulated_faults()
+    simulator.set_faults(list(names))
+    try:
+        yield
+    finally:
+        simulator.set_faults(before)
+
+
+def check(model, *data, **options):
+    from tfmetal_compat import parity
+
+    return parity.check_model(model, *data, **{"steps": 1, **options})
+
+
+def named(report):
+    return {(culprit.layer, culprit.ops) for culprit in report.culprits}
+
+
+def layers_of(report):
+    return {culprit.layer for culprit in report.culprits}
+
+
+def sgd():
+    """Keras 2.11's own optimizers need XLA."""
+    optimizers = keras().optimizers
+    return (optimizers if keras_modules.is_keras3(keras()) else optimizers.legacy).SGD(0.05)
+
+
+def mlp(loss="sparse_categorical_crossentropy", name="hidden"):
+    k = keras()
+    hidden = k.layers.Dense(8, activation="relu", name=name)
+    model = k.Sequential([k.Input((4,)), hidden, k.layers.Dense(3, activation="softmax", name="out")])
+    if loss:
+        model.compile(sgd(), loss)
+    return model
+
+
+def export(model, path):
+    import tensorflow as tf
+
+    if keras_modules.is_keras3(keras()):
+        model.export(str(path))
+    else:
+        tf.saved_model.save(model, str(path))
+    return path
