@@ -55,11 +55,7 @@ def assert_parity(
                 report.drift.append(Drift(what, drift.relative(gpu, cpu)))
         examiner.conclude(report)
     examiner.try_the_fixes(report)
-    if (
-        not report.ok
-        or report.counts["unsupported"]
-        or not (report.counts["pass"] or report.fallbacks)
-    ):
+    if report.culprits or report.counts["unsupported"] or not report.counts["pass"]:
         raise AssertionError(summary.explain(report))
     return report
 

@@ -28,12 +28,13 @@ class Labels:
     such as ("encoder", "dense"); they serve for what was traced without `marking`."""
 
     def __init__(self, paths: Iterable[tuple[str, ...]] = (), whole: str = WHOLE_MODEL) -> None:
-        self._paths = list(paths)
+        paths = list(paths)
         self._whole = whole
         self._marked: dict[int, Any] = {}
-        self._leaves = {path[-1] for path in self._paths}
-        self._containers = {name for path in self._paths for name in path[:-1]}
-        self._always_numbered = False
+        self._leaves = {path[-1] for path in paths}
+        self._containers = {name for path in paths for name in path[:-1]}
+        self._always_numbered = False  # Keras 3 calls the scope of "dense" "dense_1".
+        self._incomplete = False  # A SavedModel names only the layers that have weights.
 
     @contextlib.contextmanager
     def marking(self, model: Any) -> Iterator[None]:
@@ -74,7 +75,7 @@ class Labels:
         names = {name for scope in scopes for name in scope}
         plain = len(self._leaves & names)
         numbered = len(self._leaves & {_REPEAT.sub("", name) for name in names})
-        self._always_numbered = numbered > plain
+        self._always_numbered, self._incomplete = numbered > plain, bool(self._leaves)
         for scope in scopes:
             path = [self._name(part) for part in scope]
             inner = [index for index, name in enumerate(path) if name in self._leaves]
@@ -93,8 +94,8 @@ class Labels:
             outer = layers[: layers.index(named) + 1]
             return Label(named.name, "/".join(layer.name for layer in outer), backward)
         names = [self._name(part) for part in _scopes(path)]
-        for depth, name in enumerate(names if self._paths else ()):
-            if name not in self._containers:
+        for depth, name in enumerate(names):
+            if name not in self._containers and (name in self._leaves or self._incomplete):
                 return Label(name, "/".join(names[min(depth, 1) : depth + 1]), backward)
         return None
 
@@ -107,8 +108,8 @@ class Labels:
 
     def _name(self, scope: str) -> str:
         bare = _REPEAT.sub("", scope)
-        known = (name in self._leaves or name in self._containers for name in (bare, scope))
-        return bare if self._always_numbered or (next(known) and not next(known)) else scope
+        known = [name for name in (scope, bare) if name in self._leaves or name in self._containers]
+        return (known or [scope, bare])[-1 if self._always_numbered else 0]
 
 
 def layer_paths(layer: Any, outer: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
