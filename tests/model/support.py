@@ -48,7 +48,9 @@ def sgd():
 def mlp(loss="sparse_categorical_crossentropy", name="hidden"):
     k = keras()
     hidden = k.layers.Dense(8, activation="relu", name=name)
-    model = k.Sequential([k.Input((4,)), hidden, k.layers.Dense(3, activation="softmax", name="out")])
+    model = k.Sequential(
+        [k.Input((4,)), hidden, k.layers.Dense(3, activation="softmax", name="out")]
+    )
     if loss:
         model.compile(sgd(), loss)
     return model

@@ -40,5 +40,11 @@ def test_the_table_shows_spread_failures_and_copies():
     found.advice = advice.advise(found)
     stream = io.StringIO()
     bench_terminal.show(found, Console(file=stream, width=100, markup=False))
-    for part in ("10 (9.8 to 10.2)", "2.00x", "out of memory", "Elu (2) in [b]", "GPU fails to train"):
+    for part in (
+        "10 (9.8 to 10.2)",
+        "2.00x",
+        "out of memory",
+        "Elu (2) in [b]",
+        "GPU fails to train",
+    ):
         assert part in stream.getvalue()

@@ -68,7 +68,10 @@ def test_rounding_and_other_random_streams_raise_no_alarm():
     last = {item.quantity: item.relative for item in report.drift if item.step == 2}
     assert set(last) == {"loss", "gradients", "weights", "BatchNormalization statistics"}
     assert 0 < last["gradients"] < 1e-4  # Another dropout mask would give about 1.
-    assert {item.op: item.layers for item in report.fallbacks} == {"Elu": ["elu"], "EluGrad": ["elu"]}
+    assert {item.op: item.layers for item in report.fallbacks} == {
+        "Elu": ["elu"],
+        "EluGrad": ["elu"],
+    }
 
 
 @pytest.mark.parametrize(
@@ -148,7 +151,11 @@ def test_a_saved_model(tmp_path):
     path = export(model, tmp_path / "saved")
     with faults("fused_relu_dropped", "scale:TanhGrad"):
         report = check(path)
-    assert named(report) == {("dense", LOST_RELU), ("dense_1", LOST_RELU), ("squash", ("TanhGrad",))}
+    assert named(report) == {
+        ("dense", LOST_RELU),
+        ("dense_1", LOST_RELU),
+        ("squash", ("TanhGrad",)),
+    }
 
 
 def test_a_fusion_inside_a_loop():
@@ -248,10 +255,12 @@ def test_weights_that_learned_without_their_relu_are_recognised():
 def test_a_reproduction_fails_with_the_fault_and_passes_without(fault):
     k = keras()
     conv = k.layers.Conv2D(2, 2, data_format="channels_first")
-    name = "a'\"\"\"\\\nraise SystemExit #"
+    name = 'a\'"""\\\nraise SystemExit #'
     dense = k.layers.Dense(8, activation="relu", name=name)
     with faults(fault):
-        (culprit,) = check(k.Sequential([k.Input((2, 3, 3)), conv, k.layers.Flatten(), dense])).culprits
+        (culprit,) = check(
+            k.Sequential([k.Input((2, 3, 3)), conv, k.layers.Flatten(), dense])
+        ).culprits
         with pytest.raises(AssertionError, match="Not equal to tolerance"):
             exec(culprit.reproduction, {})
     with faults("noise"):

@@ -33,7 +33,7 @@ class Verdict:
 
 def failure(error: tf.errors.OpError) -> Verdict:
     return Verdict(
-        "unsupported" if child._DECLINED.search(error.message) else "error", message=one_line(error)
+        "unsupported" if child.DECLINED.search(error.message) else "error", message=one_line(error)
     )
 
 
