@@ -1,0 +1,63 @@
+import json
+import math
+from collections import Counter
+
+import pytest
+
+from tests.support import ROOT
+from tfmetal_compat.errors import InputError
+from tfmetal_compat.parity import selection
+from tfmetal_compat.parity.cases import all_cases, op_names
+from tfmetal_compat.parity.cases.spec import LARGE
+from tfmetal_compat.parity.jobs import Device
+from tfmetal_compat.parity.reported import REPORTED
+from tfmetal_compat.parity.results import Result
+
+TABLE = json.loads((ROOT / "tfmetal_compat/data/plugin-ops.json").read_text())
+PLUGIN_OPS = {op for ops in TABLE.values() for op in ops}
+
+
+def test_names_are_unique():
+    assert Counter(case.name for case in all_cases()).most_common(1)[0][1] == 1
+
+
+def test_every_op_of_the_plugin_has_a_case():
+    assert PLUGIN_OPS - set(op_names()) == set()
+
+
+def test_every_op_of_the_plugin_has_a_large_case():
+    def is_large(case):
+        shapes = [call.arguments.get(key) for call in case.calls for key in ("shape", "dims")]
+        sizes = [math.prod(shape) for shape in shapes if shape]
+        return "large" in case.name or max([case.size, *sizes]) > LARGE
+
+    large = {op for case in all_cases() if is_large(case) for op in (*case.ops, *case.reaches)}
+    of_fixed_size = {"DataFormatVecPermute", "RngReadAndSkip", "RngSkip"}
+    assert PLUGIN_OPS - large == of_fixed_size
+
+
+def test_the_quick_suite_looks_for_every_reported_fault():
+    assert {case.fault for case in all_cases() if case.quick and case.fault} == set(REPORTED)
+
+
+def test_an_op_is_found_in_any_letter_case_with_the_chains_that_could_explain_it():
+    chains = {case.ops for case in selection.cases_for(["relu6"])}
+    assert {("Relu6",), ("MatMul", "BiasAdd", "Relu6"), ("MatMul", "BiasAdd")} <= chains
+    assert ("Relu",) not in chains
+    with pytest.raises(InputError, match="Did you mean 'Conv2D'"):
+        selection.cases_for(["Conv2"])
+
+
+def test_other_dtypes_run_only_where_the_device_has_them():
+    device = Device({}, {"Exp": frozenset({"float32", "bfloat16"})})
+    jobs = selection.jobs_for(selection.cases_for(["Exp"]), device)
+    assert {job.dtype for job in jobs} == {"float32", "bfloat16"}
+
+
+def test_a_kernel_that_nothing_ran_is_listed():
+    device = Device({}, dict.fromkeys(["Exp", "Cholesky", "Log", "XlaLaunch", "Identity"]))
+    results = [
+        Result("a", ("Exp",), "pass", device_ops=("Exp",)),
+        Result("b", ("Log",), "cpu", cpu_ops=("Log",)),
+    ]
+    assert selection.uncovered(device, results) == ["Cholesky", "Log"]

@@ -1,0 +1,135 @@
+"""Plants faults in one long-lived simulator, and looks at whom the checker blames."""
+
+import pytest
+
+from tests import support
+from tfmetal_compat.parity import culprits, selection
+from tfmetal_compat.parity.cases import all_cases
+from tfmetal_compat.parity.examiner import Examiner
+from tfmetal_compat.parity.investigation import Investigation
+
+DENSE = ("MatMul", "BiasAdd", "Relu")
+
+
+@pytest.fixture(scope="module")
+def examiner():
+    examiner = Examiner(support.simulated("none"), timeout=120)
+    with examiner.worker:
+        yield examiner
+
+
+def plant(examiner, *faults):
+    examiner.start()
+    assert examiner.worker.call("tfmetal_compat.simulator:set_faults", faults, timeout=60).ok
+
+
+def check(examiner, faults, *prefixes, dtypes=("float32", "int32")):
+    plant(examiner, *faults.split())
+    device = examiner.start()
+    cases = [case for case in all_cases() if case.name.startswith(prefixes)]
+    investigation = Investigation([examiner], device)
+    investigation.run([job for job in selection.jobs_for(cases, device) if job.dtype in dtypes])
+    assert investigation.findings
+    found = {culprit.ops: culprit for culprit in culprits.culprits_of(investigation.findings)}
+    return found, [finding.result for finding in investigation.findings]
+
+
+def run_script(path):
+    import runpy
+
+    try:
+        runpy.run_path(path)
+    except SystemExit as stop:
+        return stop.code
+    except Exception:
+        return 1
+    return 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "cases", "ops", "condition"),
+    [
+        ("scale:Exp", "Exp/", "Exp", "eagerly and in a graph; float32"),
+        ("large:Sub", "Sub/", "Sub", "only above 65,536 elements"),
+        ("last:Less", "Less/small", "Less", "float32"),
+        ("tanh_nan", "Tanh/s", "Tanh", "float32"),
+        ("matmul_late", "MatMul/", "MatMul", "from call 11 on"),
+        ("scale:Sqrt:70", "Sqrt/", "Sqrt", "after many calls"),
+        ("slice_gradient", "StridedSlice", "StridedSliceGrad", "only with shrink_axis_mask=1 and"),
+        ("conv_wide_channels", "Conv2D/65", "Conv2D", "131,074 elements"),
+        ("sort_negative_zero", "TopKV2/s", "TopKV2", "only with k=33"),
+        ("batch_norm_rank5", "FusedBatchNormV3/volume", "FusedBatchNormV3", "float32"),
+        ("integer_random", "StatelessRandomUniformIntV2/b", "StatelessRandomUniformIntV2", "int32"),
+        ("random_repeat", "RandomUniform/again", "RandomUniform", "float32"),
+        (
+            "last:StatelessRandomNormalV2",
+            "StatelessRandomNormalV2/d",
+            "StatelessRandomNormalV2",
+            "",
+        ),
+        ("scale:ResourceScatterAdd", "ResourceScatterAdd/s", "ResourceScatterAdd", "float32"),
+        ("scale:MaxPoolGrad", "MaxPoolGrad/NCHW", "MaxPoolGrad", "float32"),
+        ("fused_relu_dropped", "MatMul+BiasAdd+Relu/", "MatMul BiasAdd Relu", "in a graph only"),
+        ("fused_elu_dropped", "MatMul+BiasAdd+Elu/small", "MatMul BiasAdd Elu", "in a graph"),
+        # Only a composite case runs, and the culprit is one of its parts.
+        ("scale:Conv2DBackpropInput", "Conv2D/small/", "Conv2DBackpropInput", "float32"),
+        ("scale:BiasAdd", "MatMul+BiasAdd+Relu/small", "BiasAdd", "float32"),
+        ("scale:Sqrt", "unfused adagrad", "Sqrt", "float32"),
+        ("scale:AssignVariableOp", "ResourceApplyAdam/small", "AssignVariableOp", "float32"),
+    ],
+)
+def test_the_culprit_alone_is_named_and_its_script_shows_the_fault(
+    examiner, tmp_path, fault, cases, ops, condition
+):
+    if "Resource" in cases and not examiner.start().has("ResourceApplyAdam", "float32"):
+        pytest.skip("this TensorFlow gives plugins no access to variables")
+    found, _ = check(examiner, fault, cases)
+    assert list(found) == [tuple(ops.split())]
+    (culprit,) = found.values()
+    assert condition in culprit.condition
+
+    assert "tfmetal_compat" not in culprit.reproduction
+    script = tmp_path / "reproduce.py"
+    script.write_text(culprit.reproduction)
+    for faults, exit_code in (([fault], 1), ([], 0)):
+        plant(examiner, *faults)
+        outcome = examiner.worker.call(f"{__name__}:run_script", str(script), timeout=120)
+        assert outcome.value == exit_code, outcome.output
+
+
+def test_a_wrong_op_does_not_hide_a_wrong_fusion_of_it(examiner):
+    cases = ("MatMul/small", "MatMul+BiasAdd/small", "MatMul+BiasAdd+Relu")
+    found, _ = check(examiner, "scale:MatMul fused_relu_dropped", *cases)
+    assert set(found) == {("MatMul",), DENSE}
+    assert found[DENSE].kernel == "_FusedMatMul"
+    assert any("Relu6" in case for case in found["MatMul",].cases)
+
+
+def test_a_wrong_fused_kernel_is_one_culprit(examiner):
+    found, _ = check(examiner, "scale:_FusedMatMul", "MatMul+BiasAdd/s", "MatMul+BiasAdd+Relu/s")
+    assert list(found) == [("MatMul", "BiasAdd")]
+
+
+def test_a_pool_and_its_gradient_are_both_named(examiner):
+    found, _ = check(examiner, "scale:MaxPool last:MaxPoolGrad", "MaxPool/sm", "MaxPoolGrad/sm")
+    assert set(found) == {("MaxPool",), ("MaxPoolGrad",)}
+
+
+def test_rounding_noise_and_other_random_streams_raise_no_alarm(examiner):
+    cases = ("Softmax/", "Sum/", "Exp/", "Conv2DBackpropFilter/dil", "TruncatedNormal/")
+    dtypes = ("float32", "float16", "bfloat16")
+    found, results = check(examiner, "noise:3 random_streams", *cases, dtypes=dtypes)
+    assert not found
+    assert {result.status for result in results} == {"pass"}
+
+
+def test_what_did_not_run_on_the_device_does_not_pass(examiner):
+    cases = ("Sin/", "ResourceStridedSliceAssign/", "Tanh/jit", "Conv3D/channels", "GRU/small")
+    _, results = check(examiner, "", *cases)
+    assert {(result.case.split("/")[0], result.status) for result in results} == {
+        ("Sin", "cpu"),
+        ("GRU", "cpu"),
+        ("ResourceStridedSliceAssign", "unsupported"),
+        ("Tanh", "unsupported"),
+        ("Conv3D", "unsupported"),
+    }
