@@ -63,11 +63,12 @@ def fragment(report: Report, sections: Sequence[Section] = ()) -> str:
 def _overview(report: Report) -> list[Section]:
     sections = []
     measured = [result for result in report.results if result.excess is not None]
-    if measured:
+    of_ops = all(result.layer is None for result in report.results)  # A model brings its own plot.
+    if measured and of_ops:
         about = "Each case's largest error, over what rounding and the CPU's own error allow."
         plots = parity_plots.histogram(measured) + parity_plots.worst_ops(measured)
         sections.append(Section("Errors", [about], plots))
-    if report.results:
+    if report.results and of_ops:
         about = "An op that ran on the CPU, or could not run (n/a), has not passed."
         sections.append(Section("Ops by dtype", [about], _grid(report)))
     if report.uncovered:

@@ -115,6 +115,8 @@ def _around_normalization() -> Iterator[Case]:
         yield chain(label, [first, shortcut, relu], reaches=("_FusedBatchNormEx",))
         yield chain(label, [convolution, later], outputs=1)
         yield chain(label, [convolution, later, relu])
+    large = _normalization(_spread(1, 83, 89, _CHANNELS), training=True)
+    yield chain("large", [large, relu], reaches=("_FusedBatchNormEx",), dtypes=FLOATS[:1])
 
 
 def _bias(op: str, layout: str, value: Any) -> Call:
