@@ -64,7 +64,7 @@ def test_barriers(fault):
 
     def barred(x):
         snapshot = tf.raw_ops.Snapshot(input=tf.nn.bias_add(x @ x, x[0]))
-        return tf.nn.relu(snapshot), tf.nn.relu(tf.matmul(x, x, True) + x[1])
+        return tf.nn.relu(snapshot), tf.nn.relu(x @ -x + x[1])
 
     with faults(fault):
         for y in on("GPU", barred, normal(4, 4), graph=True):

@@ -53,6 +53,19 @@ def test_arithmetic_runs_there_in_each_type(dtype):
     assert "GPU" in device and actual == expected
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_16_bit_layers_in_a_graph(dtype):
+    import tensorflow as tf
+
+    def layers(x):
+        x = tf.cast(x, dtype)
+        image = tf.nn.conv2d(x[None, None], x[None, None], 1, "SAME")
+        return [tf.cast(tf.nn.relu6(tf.nn.bias_add(y, x[0])), "float32") for y in (image, x @ x)]
+
+    x = normal(4, 4)
+    assert_all_close(on("GPU", layers, x, graph=True), on("CPU", layers, x), 0)
+
+
 @pytest.mark.matrix
 @pytest.mark.parametrize("seed", range(4))
 def test_channels_first_and_dilated_convolutions_with_gradients(seed):

@@ -34,20 +34,42 @@ _GENERATOR_OPS = (
     "StatefulUniformFullInt",
     "StatefulUniformInt",
 )
+_INCREMENTS = ("AssignAddVariableOp", "AssignSubVariableOp")
+ON_VARIABLES = (*_READS, *_UPDATES, *_GENERATOR_OPS, *_INCREMENTS)
 
 
 def rules() -> RuleSet:
-    lowerings = {**dict.fromkeys(_READS, _gather), **dict.fromkeys(_UPDATES, _update)}
+    # These are frequent, and only TensorFlow 2.11 lacks kernels of its own for them.
+    increments = [op for op in _INCREMENTS if _lacks_kernel(op, tf.float64)]
     return [
         Rule(["VarHandleOp"], host.rerun_on_cpu, when=_has_no_arithmetic, graph=False),
         *(
-            Rule([op], lower, _is_stranded, eager_filter=functools.partial(_may_lack_kernel, op))
-            for op, lower in lowerings.items()
+            Rule([op], _lower, _is_stranded, eager_filter=functools.partial(_may_lack_kernel, op))
+            for op in (*_READS, *_UPDATES)
         ),
-        Rule(_GENERATOR_OPS, _update_copies, when=_is_stranded),
+        *(
+            Rule([op], _lower, _is_stranded, eager_filter=functools.partial(_lacks_increment, op))
+            for op in increments
+        ),
+        Rule(_GENERATOR_OPS, _lower, when=_is_stranded),
         # The op that `rerun` emits is colocated with nothing.
         Rule(_ALL_OPS, lambda op, *inputs: op.rerun(*inputs), when=_is_tied, eager=False),
     ]
+
+
+def through_cpu(op: Op, *inputs: Any) -> Any:
+    """Runs one of `ON_VARIABLES` with the CPU's arithmetic, wherever its variables live."""
+    if op.type not in _READS:
+        return _update(op, *inputs)
+    value = _read(inputs[0], op.attr("dtype"))
+    with tf.device(host.CPU):
+        return _gather(op, value, inputs[1])
+
+
+def _lower(op: Op, *inputs: Any) -> Any:
+    if op.type not in _READS:
+        return _update(op, *inputs)
+    return _gather(op, _read(inputs[0], op.attr("dtype")), inputs[1])  # The GPU may have this one.
 
 
 def _has_no_arithmetic(op: Op) -> bool:
@@ -73,6 +95,10 @@ def _may_lack_kernel(op_type: str, arguments: Sequence[Any]) -> bool:
     return any(_lacks_kernel(op_type, dtype) for dtype in dtypes - {tf.resource})
 
 
+def _lacks_increment(op_type: str, arguments: Sequence[Any]) -> bool:
+    return _lacks_kernel(op_type, arguments[1].dtype)
+
+
 @functools.cache
 def _lacks_kernel(op_type: str, dtype: Any) -> bool:
     return _can_live_on_gpu(dtype) and not kernels.has_kernel(op_type, {"T": dtype, "dtype": dtype})
@@ -92,8 +118,7 @@ def _read(variable: Any, dtype: Any) -> Any:
     return tf.raw_ops.ReadVariableOp(resource=variable, dtype=dtype)
 
 
-def _gather(op: Op, variable: Any, indices: Any) -> Any:
-    value = _read(variable, op.attr("dtype"))
+def _gather(op: Op, value: Any, indices: Any) -> Any:
     if op.type == "ResourceGatherNd":
         return tf.raw_ops.GatherNd(params=value, indices=indices)
     batch_dims = op.attr("batch_dims")

@@ -1,5 +1,6 @@
 #include "cpu.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "tensorflow/c/eager/c_api.h"
@@ -72,6 +73,15 @@ string OpDef(const string& op) {
   const auto def = Own(TF_NewBuffer(), TF_DeleteBuffer);
   TF_GraphGetOpDef(graph, op.c_str(), def.get(), status);
   return def->data ? string(static_cast<const char*>(def->data), def->length) : "";
+}
+
+bool Allows(string_view op_def, string_view attr, int64_t type) {
+  for (string_view attr_def : GetAll(op_def, 4)) {
+    if (Get(attr_def, 1) != attr) continue;
+    const Dims allowed = GetInts(Get(Get(attr_def, 7), 1), 6);
+    return allowed.empty() || std::count(allowed.begin(), allowed.end(), type);
+  }
+  return false;
 }
 
 Tensors RunOnCpu(const string& name, const Attrs& attrs, const Tensors& inputs, int count) {

@@ -51,6 +51,8 @@ void CopyData(TF_Tensor* from, TF_Tensor* to);
 
 // The serialized OpDef; empty if this TensorFlow has no such op.
 string OpDef(const string& op);
+// Whether the definition lets the attribute hold this type.
+bool Allows(string_view op_def, string_view attr, int64_t type);
 
 // Outputs may share memory with inputs: clone one before changing it.
 Tensors RunOnCpu(const string& op, const Attrs& attrs, const Tensors& inputs, int outputs);

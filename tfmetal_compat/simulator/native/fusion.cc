@@ -20,8 +20,13 @@ bool IsActivation(const Node& node) {
          (OnGpu(node) && (node.op == "Relu" || node.op == "Relu6" || node.op == "LeakyRelu"));
 }
 
+string FusedOp(const Node& contraction) {
+  return contraction.op == "Conv2D" ? "_FusedConv2D" : "_FusedMatMul";
+}
+
 bool CanFuse(const Node& contraction, const Node& bias) {
-  if (!IsFloat(contraction.Number("T"))) return false;
+  const int64_t type = contraction.Number("T");
+  if (!IsFloat(type) || !Allows(OpDef(FusedOp(contraction)), "T", type)) return false;
   const bool channels_first = bias.Text("data_format") == "NCHW";
   if (contraction.op == "Conv2D")
     return bias.op == "AddV2" || channels_first == (contraction.Text("data_format") == "NCHW");
@@ -60,7 +65,7 @@ Node FusedNode(const Match& match) {
   const Node& contraction = *match.contraction;
   Node fused;
   fused.name = match.parts[0]->name;
-  fused.op = contraction.op == "Conv2D" ? "_FusedConv2D" : "_FusedMatMul";
+  fused.op = FusedOp(contraction);
   fused.device = contraction.device;
   const string& bias = match.bias->inputs[match.bias_input];
   fused.inputs = {contraction.inputs[0], contraction.inputs[1], bias};

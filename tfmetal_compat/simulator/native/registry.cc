@@ -74,7 +74,7 @@ void RegisterOp(const string& op) {
       Own(TF_GetRegisteredKernelsForOp(computed_by.c_str(), Status()), TF_DeleteBuffer);
   const string_view kernels(static_cast<const char*>(buffer->data), buffer->length);
   for (int64_t type : RegisteredTypes(kernels, "CPU", attr)) {
-    if (!IsFloat(type) && !TakesIntegers(op)) continue;
+    if (!Allows(op_def, attr, type) || (!IsFloat(type) && !TakesIntegers(op))) continue;
     if (type != TF_FLOAT && kFloat32Only.count(op)) continue;
     if (op == "Cast") {
       for (int64_t to : kDeviceTypes) Register(op, op_def, {{attr, type}, {"DstT", to}}, false);
