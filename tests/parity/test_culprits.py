@@ -37,11 +37,13 @@ def check(examiner, faults, *prefixes, dtypes=("float32", "int32")):
 def run_script(path):
     import runpy
 
+    import tensorflow as tf
+
     try:
         runpy.run_path(path)
     except SystemExit as stop:
         return stop.code
-    except Exception:
+    except tf.errors.OpError:
         return 1
     return 0
 
@@ -55,7 +57,7 @@ def run_script(path):
         ("tanh_nan", "Tanh/s", "Tanh", "float32"),
         ("matmul_late", "MatMul/", "MatMul", "from call 11 on"),
         ("scale:Sqrt:70", "Sqrt/", "Sqrt", "after many calls"),
-        ("slice_gradient", "StridedSlice", "StridedSliceGrad", "only with shrink_axis_mask=1 and"),
+        ("slice_gradient", "StridedSlice", "StridedSliceGrad", "only with dy of rank 4"),
         ("conv_wide_channels", "Conv2D/65", "Conv2D", "131,074 elements"),
         ("sort_negative_zero", "TopKV2/s", "TopKV2", "only with k=33"),
         ("batch_norm_rank5", "FusedBatchNormV3/volume", "FusedBatchNormV3", "float32"),

@@ -104,7 +104,8 @@ def _what_they_share(failures: list[Finding], passes: list[Finding]) -> list[str
     shared = [x for x in _features(failures[0]) if all(x in _features(f) for f in failures)]
     others = [set(_features(finding)) for finding in passes]
     pairs = [[one, other] for i, one in enumerate(shared) for other in shared[i + 1 :]]
-    for features in [[feature] for feature in shared] + pairs:
+    # A list of numbers often belongs to one case alone, and then explains little.
+    for features in sorted([[x] for x in shared] + pairs, key=lambda xs: "[" in "".join(xs)):
         if not any(passed.issuperset(features) for passed in others):
             return [f"only with {' and '.join(features)}"]
     return []
@@ -119,9 +120,11 @@ def _features(finding: Finding) -> list[str]:
         for name, value in call.arguments.items():
             if isinstance(value, Input):
                 found.append(f"{name} of rank {len(value.shape)}")
+            elif name == "shape" and _is_numbers(value):
+                found.append(f"a shape of rank {len(value)}")
             elif isinstance(value, (str, int, float)) or _is_numbers(value):
                 found.append(f"{name}={value!r}")
-    return sorted(dict.fromkeys(found), key=lambda text: (" of rank " in text, "[" in text))
+    return sorted(dict.fromkeys(found), key=lambda text: " of rank " in text)
 
 
 def _is_numbers(value: object) -> bool:

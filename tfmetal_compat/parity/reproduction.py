@@ -45,8 +45,7 @@ def script(finding: Finding, with_fixes: bool = False) -> str:
     """It exits with 0 where the device is right, and otherwise fails as the case did."""
     job, case = finding.job, finding.job.case
     about = f"{job.name}: {finding.result.message}".replace("\\", "/")
-    imports = ["from __future__ import annotations\n"] * bool(case.function)
-    imports += ["import numpy as np", "import tensorflow as tf"]
+    imports = ["from typing import Any\n", "import numpy as np", "import tensorflow as tf"]
     imports += ["import tfmetal_compat"] * with_fixes
     parts = [
         "\n".join([*(f"# {line}" for line in textwrap.wrap(about, 96)), *imports]),
