@@ -30,15 +30,24 @@ _LAST_WORDS = re.compile(r"^.*(METAL device:|failed assertion|uncaught exception
 
 def choose(trial: probes.Trial) -> Choice:
     with trial.session() as call:
-        return _Descent(trial, call).choose()
+        try:
+            return _Descent(trial, call).choose()
+        except _NoChild as failure:
+            trial.provisional = True
+            return Choice(STOCK, f"the test could not start: {brief(str(failure))}")
 
 
-def first_line(text: str) -> str:
-    return " ".join(text.strip().splitlines()[:2])[:300]
+def brief(text: str) -> str:
+    """Enough of an error for `status()`, without TensorFlow's tags such as {{function_node f}}."""
+    return " ".join(re.sub(r"\{\{.*?\}\}", "", text).split())[:300]
 
 
 class _StepFailed(Exception):
     """Its message says how."""
+
+
+class _NoChild(Exception):
+    """No route can be tested, since a child does not get as far as the GPU."""
 
 
 def _reject(wrong: list[str]) -> None:
@@ -63,7 +72,7 @@ class _Descent:
             try:
                 self._prove(route)
             except (_StepFailed, UnavailableError) as failure:
-                notes.append(f"{route}: {first_line(str(failure))}")
+                notes.append(f"{route}: {brief(str(failure))}")
                 continue
             right.append(route)
             if not self._timings_count():
@@ -150,13 +159,12 @@ class _Descent:
         except _StepFailed:
             return default
 
-    def _step(self, function: str, *arguments: Any, timeout: float | None = None) -> Any:
+    def _step(self, function: str, *arguments: Any) -> Any:
         if not self._child_is_up:
-            self._child_is_up = True
-            self._step("graph_trials:start", timeout=START_SECONDS)
-        outcome = self._call(
-            f"{__package__}.{function}", *arguments, timeout=timeout or STEP_SECONDS
-        )
+            start = self._call(f"{__package__}.graph_trials:start", timeout=START_SECONDS)
+            if not start.ok:
+                raise _NoChild(start.message)
+        outcome = self._call(f"{__package__}.{function}", *arguments, timeout=STEP_SECONDS)
         self._child_is_up = outcome.status in ("ok", "error")
         if outcome.ok:
             return outcome.value

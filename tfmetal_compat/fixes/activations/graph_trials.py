@@ -74,6 +74,7 @@ _CONVOLUTIONS = (
 )
 # Relative and absolute. The first only has to tell an activation from none, or from another.
 _LOOSE, _TIGHT = (0.1, 0.03), (1e-4, 1e-3)
+TIMED_STEPS = 20
 
 
 def start() -> None:
@@ -130,7 +131,7 @@ def training_step_seconds(choice: Choice) -> float:
         return tf.add_n([tf.reduce_sum(g) for g in tf.gradients(x, tf.nest.flatten(weights))])
 
     _follow(choice)
-    return min(timeit.repeat(lambda: step(operands).numpy(), number=1, repeat=20))
+    return min(timeit.repeat(lambda: step(operands).numpy(), number=1, repeat=TIMED_STEPS))
 
 
 def _follow(choice: Choice) -> None:

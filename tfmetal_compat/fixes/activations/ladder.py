@@ -79,7 +79,7 @@ def _with_kernels_loaded(choice: Choice) -> Choice:
     try:
         library.load()
     except UnavailableError as error:
-        choice = choice.without_kernels(descent.first_line(str(error)))
+        choice = choice.without_kernels(descent.brief(str(error)))
         notices.warn(f"activations take the route {choice.route} ({choice.reason}).")
     return choice
 
