@@ -38,6 +38,8 @@ def report(script, env, step_seconds=descent.STEP_SECONDS):
 
 
 def choose(*fault_names):
+    import tensorflow  # noqa: F401
+
     with faults(*fault_names):
         return descent.choose(probes.Trial())
 

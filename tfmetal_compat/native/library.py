@@ -14,6 +14,7 @@ from tfmetal_compat.native import build, sources
 
 _lock = threading.Lock()
 _module: Any = None
+_built: Path | None = None
 
 
 def apple_plugin() -> Path:
@@ -25,6 +26,12 @@ def apple_plugin() -> Path:
     raise UnavailableError("the plugin is not Apple's tensorflow-metal")
 
 
+def use_build(path: Path | None) -> None:
+    """Makes `load` take the library that a parent process built, where no cache can share it."""
+    global _built
+    _built = path
+
+
 def load() -> None:
     """Registers the ops with TensorFlow, once. The first call on a machine builds them."""
     import tensorflow as tf
@@ -33,7 +40,7 @@ def load() -> None:
     with _lock:
         if _module is None:
             try:
-                _module = tf.load_op_library(str(build.library_path(apple_plugin())))
+                _module = tf.load_op_library(str(_built or build.library_path(apple_plugin())))
             except (OSError, tf.errors.OpError) as error:
                 raise UnavailableError(f"the library cannot be loaded: {error}") from error
 

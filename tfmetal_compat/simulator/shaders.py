@@ -31,16 +31,17 @@ _BINDING = "\nstruct Binding { int index; bool written; ulong least_bytes; };"
 
 
 def command() -> str:
-    """A shell command that reads source and prints "library:PATH" or the compiler's errors."""
+    """A shell command that reads source and prints a library, or the compiler's errors."""
     return shlex.join(isolation.python_command(f"from {__name__} import main; main()"))
 
 
 def main() -> None:
+    # The bytes, not the path: without a writable cache the file ends with this process.
     try:
-        answer = f"library:{compile_source(sys.stdin.buffer.read().decode())}"
+        answer = compile_source(sys.stdin.buffer.read().decode()).read_bytes()
     except (UnavailableError, OSError) as error:
-        answer = str(error)
-    sys.stdout.buffer.write(answer.encode(errors="surrogateescape"))
+        answer = str(error).encode(errors="replace")
+    sys.stdout.buffer.write(answer)
 
 
 def compile_source(text: str) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from tfmetal_compat import environment, isolation, probes
@@ -61,6 +62,7 @@ class _Descent:
         self._trial = trial
         self._call = call
         self._child_is_up = False
+        self._built: Path | None = None
         self._contractions = {dtype: list(CONTRACTIONS) for dtype in sources.DTYPES}
         self._wrong_ops: list[str] = []
         self._has_apples_stream = False
@@ -105,7 +107,7 @@ class _Descent:
         plugin = library.apple_plugin()
         self._has_apples_stream = True
         try:
-            build.library_path(plugin)
+            self._built = build.library_path(plugin)
         except (UnavailableError, OSError) as error:
             self._lacked_compiler = not toolchain.has_compiler()
             # A full disk or a licence that is yet to be accepted does not last.
@@ -161,7 +163,9 @@ class _Descent:
 
     def _step(self, function: str, *arguments: Any) -> Any:
         if not self._child_is_up:
-            start = self._call(f"{__package__}.graph_trials:start", timeout=START_SECONDS)
+            start = self._call(
+                f"{__package__}.graph_trials:start", self._built, timeout=START_SECONDS
+            )
             if not start.ok:
                 raise _NoChild(start.message)
         outcome = self._call(f"{__package__}.{function}", *arguments, timeout=STEP_SECONDS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import timeit
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.fixes.activations import ladder
 from tfmetal_compat.fixes.activations.choice import FUSED_ACTIVATIONS, KERNELS, STOCK, Choice
 from tfmetal_compat.fixes.activations.op_trials import agrees, on_cpu, stock
-from tfmetal_compat.native import sources
+from tfmetal_compat.native import library, sources
 from tfmetal_compat.runtime import executed
 from tfmetal_compat.runtime.kernels import has_kernel
 
@@ -77,7 +78,8 @@ _LOOSE, _TIGHT = (0.1, 0.03), (1e-4, 1e-3)
 TIMED_STEPS = 20
 
 
-def start() -> None:
+def start(built: Path | None) -> None:
+    library.use_build(built)
     if not tf.config.list_logical_devices("GPU"):
         raise UnavailableError("a child process sees no GPU")
 

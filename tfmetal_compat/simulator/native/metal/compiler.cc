@@ -1,5 +1,6 @@
 // MTLDevice and what it makes: from source text to a pipeline.
 #include <dlfcn.h>
+#include <elf.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -53,20 +54,31 @@ struct Library : Object {
   void* const handle;
 };
 
-// "library:PATH", or what is wrong.
+// A file without a name, which /dev/fd reaches from this process and from its children.
+class MemoryFile {
+ public:
+  explicit MemoryFile(const string& content) {
+    [[maybe_unused]] const ssize_t written = write(descriptor_, content.data(), content.size());
+  }
+  MemoryFile(const MemoryFile&) = delete;
+  ~MemoryFile() { close(descriptor_); }
+  string path() const { return "/dev/fd/" + std::to_string(descriptor_); }
+
+ private:
+  const int descriptor_ = memfd_create("shaders", 0);
+};
+
+// A shared library, or what is wrong.
 string RunShaderCompiler(const string& source) {
   const char* command = std::getenv("TFMETAL_COMPAT_SIM_SHADER_COMPILER");
   if (!command) return "the simulator was started without its shader compiler";
   if (Fault("shader_error")) return "program_source:1:1: error: the simulator's fault shader_error";
-  const int file = memfd_create("program_source", 0);
+  const MemoryFile input(source);
   string answer;
-  if (write(file, source.data(), source.size()) == ssize_t(source.size())) {
-    if (FILE* pipe = popen((command + (" < /dev/fd/" + std::to_string(file))).c_str(), "re")) {
-      for (int c; (c = std::fgetc(pipe)) != EOF;) answer += char(c);
-      pclose(pipe);
-    }
+  if (FILE* pipe = popen((command + (" < " + input.path())).c_str(), "re")) {
+    for (int c; (c = std::fgetc(pipe)) != EOF;) answer += char(c);
+    pclose(pipe);
   }
-  close(file);
   return answer.empty() ? "the simulator's shader compiler did not run" : answer;
 }
 
@@ -91,9 +103,9 @@ struct DeviceObject : Object {
     if (made.count(source)) Breach("a leak: the same source was compiled twice");
 
     string answer = RunShaderCompiler(source);
-    const string marker = "library:";
-    if (answer.rfind(marker, 0) == 0) {
-      if (void* handle = dlopen(answer.c_str() + marker.size(), RTLD_NOW)) {
+    if (answer.rfind(ELFMAG, 0) == 0) {
+      // It stays open: dlopen would take a later file with the same path for this one.
+      if (void* handle = dlopen((new MemoryFile(answer))->path().c_str(), RTLD_NOW)) {
         made.insert(source);
         return new Library(handle);
       }
