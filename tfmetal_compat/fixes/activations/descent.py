@@ -27,6 +27,8 @@ WORTH_KEEPING = 1.05
 
 # What the simulator, the plugin or Metal says as it ends a process.
 _LAST_WORDS = re.compile(r"^.*(METAL device:|failed assertion|uncaught exception).*$", re.MULTILINE)
+# The traceback and the tags that TensorFlow puts before the cause of an error.
+_CLUTTER = re.compile(r"^(Detected at node|\s*File \"|<stack).*|\{\{.*?\}\}", re.MULTILINE)
 
 
 def choose(trial: probes.Trial) -> Choice:
@@ -38,9 +40,9 @@ def choose(trial: probes.Trial) -> Choice:
             return Choice(STOCK, f"the test could not start: {brief(str(failure))}")
 
 
-def brief(text: str) -> str:
-    """Enough of an error for `status()`, without TensorFlow's tags such as {{function_node f}}."""
-    return " ".join(re.sub(r"\{\{.*?\}\}", "", text).split())[:300]
+def brief(error: str) -> str:
+    """As much of an error as suits `status()`."""
+    return " ".join(_CLUTTER.sub("", error).split())[:300]
 
 
 class _StepFailed(Exception):
