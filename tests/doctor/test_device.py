@@ -84,7 +84,6 @@ def test_an_import_that_fails_is_a_result_with_its_cause(tmp_path):
     assert "plugin-guard" in checks["fixes"]["message"]
 
 
-@pytest.mark.matrix
 @pytest.mark.no_tensorflow
 @pytest.mark.parametrize(
     ("code", "cause"),

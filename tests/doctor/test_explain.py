@@ -10,7 +10,7 @@ from tfmetal_compat.doctor.explain import explain
 from tfmetal_compat.doctor.signatures import signatures
 from tfmetal_compat.fixes import FIXES
 
-pytestmark = [pytest.mark.matrix, pytest.mark.no_tensorflow]
+pytestmark = pytest.mark.no_tensorflow
 
 DLOPEN = (
     "NotFoundError: dlopen(/v/site-packages/tensorflow-plugins/libmetal_plugin.dylib, 0x0006): "

@@ -11,13 +11,14 @@ import pytest
 from tests import support
 from tests.doctor import folders
 from tfmetal_compat import environment
+from tfmetal_compat.doctor.explain import explain
 from tfmetal_compat.inventory import links
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs the simulator's library")
 
 LIBRARY = Path("tensorflow-plugins", "libmetal_plugin.so")
 TRAIN = """
-    import json, os, tfmetal_compat
+    import json, tfmetal_compat
     import tensorflow as tf
     from tensorflow.python.client import pywrap_tf_session
 
@@ -97,12 +98,18 @@ def test_another_plugin_in_the_same_folder_still_loads(tmp_path):
     assert found["gpus"] == 1 and "truncated" in warning
 
 
+@pytest.mark.slow
+def test_without_the_guard_a_second_copy_aborts_the_import(tmp_path):
+    env = with_sites(support.simulated(), copy_of_the_simulator(tmp_path))
+    stock = support.python("-c", "import tensorflow", env=env)
+    assert stock.returncode < 0
+    assert [finding.name for finding in explain(stock.stderr)] == ["plugin-copies"]
+
+
 def test_of_several_copies_one_that_works_is_loaded_once(tmp_path):
     broken = site_with(tmp_path / "first", b"x")
     second = copy_of_the_simulator(tmp_path / "second")
     env = with_sites(support.simulated(), broken, second)
-    stock = support.python("-c", "import tensorflow", env=with_sites(support.simulated(), second))
-    assert stock.returncode < 0 and "already registered" in stock.stderr
     found, (warning,) = train(env)
     assert found["gpus"] == 1 and len(found["left_out"]) == 2
     assert f"Only {second / LIBRARY} was loaded" in warning
