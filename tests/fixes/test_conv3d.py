@@ -108,7 +108,8 @@ def check(case, mode, order=1, dtype="float32", tolerance=1e-4):
     inputs = [tf.cast(image, dtype), tf.cast(kernel, dtype)]
     if UNKNOWN[mode] is not None:
         shape = [None if axis in UNKNOWN[mode] else n for axis, n in enumerate(image.shape)]
-        signature = [tf.TensorSpec(shape, dtype), tf.TensorSpec(kernel.shape, dtype)]
+        kernel_shape = [None] * 5 if "unknown kernel" in case else kernel.shape
+        signature = [tf.TensorSpec(shape, dtype), tf.TensorSpec(kernel_shape, dtype)]
         compute = tf.function(compute, autograph=False).get_concrete_function(*signature)
     with executed.record(fresh=True) as run:
         found = compute(*inputs)
@@ -228,6 +229,16 @@ def test_no_dimension_passes_the_limit(fixes, monkeypatch):
 def test_an_unknown_batch_is_split_as_the_function_runs(fixes, monkeypatch):
     cut_small(monkeypatch, dimension=8)
     assert not check(plain_case("conv", [7, 9, 3, 3, 2], strides=[2, 1, 1]), "batch")
+
+
+@pytest.mark.device
+def test_a_kernel_of_unknown_shape(fixes):
+    for strides, dilations in [([1, 2, 1], [2, 1, 1]), ([1, 1, 4], [1, 1, 1])]:
+        case = plain_case("conv", [2, 6, 4, 8, 2], strides=strides, dilations=dilations)
+        assert not check({**case, "unknown kernel": True}, "static")
+    check(
+        plain_case("conv", [2, 6, 4, 4, 2], strides=[2, 1, 1], **{"unknown kernel": True}), "static"
+    )
 
 
 @pytest.mark.device

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfmetal_compat.runtime import op_defs, splicing, templates, xla
+from tfmetal_compat.runtime import op_defs, splicing, templates, transposes, xla
 from tfmetal_compat.runtime.function_view import FunctionView, NodeOp, Variables
 from tfmetal_compat.runtime.functions import FunctionDef, NodeDef
 from tfmetal_compat.runtime.rule_book import RuleBook, warn_fix_is_off
@@ -50,6 +50,8 @@ class Rewriter:
         for node in nodes:
             changes.edited |= self._redirect(node, view)
         splicing.splice(definition, replacements)
+        if replacements:
+            transposes.cancel(view)
         changes.edited |= bool(replacements)
         return changes
 

@@ -77,12 +77,12 @@ class _Sinking:
     def _inputs_in_last(self, node: NodeDef, inputs: list[str]) -> list[str] | None:
         """What the node's channels-last twin takes, if it has one."""
         first = self._last.get(inputs[0])
-        # The activation kernels of our own take tensors of one shape, or a bias too.
+        # Our own activation kernels are elementwise, unless they take a bias.
         is_ours = node.op.startswith("TfMetalCompat") and all(x in self._last for x in inputs)
         if node.op in _ELEMENTWISE or is_ours:
             moved = [self._last.get(name) or self._broadcast(node, name) for name in inputs]
             return None if None in moved else [name for name in moved if name]
-        if node.op == "BiasAdd" and first and node.attr["data_format"].s == b"NCHW":
+        if first and _adds_bias_first(node):
             return [first, inputs[1]]
         if node.op == "Slice" and first:
             dtype = node.attr["Index"].type
@@ -103,6 +103,8 @@ class _Sinking:
         twin.attr.pop("_output_shapes", None)
         if node.op == "BiasAdd":
             twin.attr["data_format"].s = b"NHWC"
+        elif _adds_bias_first(node):
+            twin.attr["channels_first"].b = False
         result, dtype = f"{twin.name}:{slots[0].argument}:0", slots[0].dtype.as_datatype_enum
         order = self._new_constant(node, _TO_FIRST)
         self._become(node, "Transpose", [result, order], T=dtype, Tperm=_INT32)
@@ -169,6 +171,12 @@ class _Sinking:
         for attr, dtype in types.items():
             node.attr[attr].type = dtype
         [self._renamed[before]] = NodeOp(node, self._view).output_references()
+
+
+def _adds_bias_first(node: NodeDef) -> bool:
+    if node.op.startswith("TfMetalCompatBias"):
+        return bool(node.attr["channels_first"].b)
+    return node.op == "BiasAdd" and node.attr["data_format"].s == b"NCHW"
 
 
 def _controls(node: NodeDef) -> list[str]:

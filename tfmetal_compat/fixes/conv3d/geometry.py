@@ -55,6 +55,10 @@ def pad(tensor: Tensor, widths: Sequence[tuple[Size, Size]], fill: float = 0) ->
     return tf.pad(tensor, [list(pair) for pair in widths], constant_values=fill)
 
 
+def concat(tensors: list[Tensor], axis: int) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else tf.concat(tensors, axis)
+
+
 @dataclass(frozen=True)
 class Axis:
     """Output `o` reads the inputs `o * stride + tap * dilation - before`, for each tap."""

@@ -9,8 +9,15 @@ from typing import Any
 import tensorflow as tf
 
 from tfmetal_compat.fixes import layouts
-from tfmetal_compat.fixes.conv3d import blocks, convolvers, planar
-from tfmetal_compat.fixes.conv3d.geometry import Tensor, Window, larger, listed_sizes, sizes_of
+from tfmetal_compat.fixes.conv3d import blocks, channels, convolvers
+from tfmetal_compat.fixes.conv3d.geometry import (
+    Tensor,
+    Window,
+    known,
+    larger,
+    listed_sizes,
+    sizes_of,
+)
 from tfmetal_compat.fixes.conv3d.pooling import Pool
 from tfmetal_compat.runtime.rules import Op
 
@@ -49,12 +56,14 @@ def fits(op: Op) -> bool:
     assert image is not None
     if layouts.is_channels_first(op):
         image, grad = layouts.last_order(image), grad and layouts.last_order(grad)
-    if kernel is not None and (None in kernel or image[4] not in (None, kernel[3])):
+    if kernel and None not in (image[4], kernel[3]) and image[4] != kernel[3]:
         return False  # Unequal channels mean groups.
     if any((size or 0) > blocks.MAX_DIMENSION for size in image[2 : 4 if kernel else 5]):
         return False
     axes = Window.of(attrs).axes(image, kernel or attrs["ksize"][1:4])
-    outputs = [None if axis.size is None else axis.outputs for axis in axes]
+    if op.type == "Conv3DBackpropInputV2" and axes[0].window is None and axes[0].stride > 1:
+        return False
+    outputs = [axis.outputs if known(axis.size, axis.window) else None for axis in axes]
     if any(size is not None and size < 1 for size in [*image, *outputs]):
         return False
     result = tf.TensorShape([image[0], *outputs, kernel[4] if kernel else image[4]])
@@ -71,11 +80,14 @@ def lower(op: Op, *inputs: Tensor) -> Tensor:
 def run(op_type: str, attrs: dict[str, Any], *inputs: Tensor, result: Shape) -> Tensor:
     """A channels-last op. `result` is what is known of the sizes that an input lists."""
     window, first, rest = Window.of(attrs), inputs[0], inputs[1:]
-    if op_type in _FORWARD:
-        first = _skip_as_the_cpu_does(first, window, rest[0].shape if rest else attrs["ksize"][1:4])
+    if op_type in _FORWARD and window.padding == "SAME":
+        extent = sizes_of(rest[0], 5) if rest else attrs["ksize"][1:4]
+        first = _skip_as_the_cpu_does(first, window, extent)
     if op_type in convolvers.OPS[5]:
-        kernel = result if op_type == "Conv3DBackpropFilterV2" else rest[0].shape
-        return convolvers.apply(planar.for_kernel(window, kernel), op_type, [first, *rest], result)
+        kernel = result if op_type == "Conv3DBackpropFilterV2" else sizes_of(rest[0], 5)
+        return convolvers.apply(
+            channels.for_kernel(window, kernel), op_type, [first, *rest], result
+        )
     if op_type == "AvgPool3DGrad":
         return Pool(attrs, listed_sizes(first, result)).average_gradient(*rest)
     method = {"MaxPool3D": Pool.maximum, "AvgPool3D": Pool.average}.get(op_type)
@@ -95,8 +107,8 @@ def _skip_as_the_cpu_does(image: Tensor, window: Window, extent: Shape) -> Tenso
 
     Its 2-D kernels start at the edge. A script must keep computing what it did on the CPU.
     """
-    gaps = [stride - size for stride, size in zip(window.strides, extent)]
-    if window.padding != "SAME" or max(window.dilations) > 1 or max(gaps) < 2:
+    gaps = [stride - (size if known(size) else 1) for stride, size in zip(window.strides, extent)]
+    if max(window.dilations) > 1 or max(gaps) < 2:
         return image
     axes = window.axes(sizes_of(image, 5), extent)
     spare = [axis.size - (axis.outputs - 1) * axis.stride - axis.window for axis in axes]

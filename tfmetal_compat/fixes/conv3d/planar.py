@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -20,37 +21,42 @@ from tfmetal_compat.fixes.conv3d.geometry import (
     Window,
     ceil_div,
     clamp,
+    concat,
+    known,
     sizes_of,
 )
 
 
-def taps(block: Block, volume: Tensor, depth: Axis, fill: float = 0) -> list[Tensor]:
-    """For each tap, the planes that the block's outputs read through it."""
-    first = block.depth.first * depth.stride - depth.before
-    spans = [Span(first + tap * depth.dilation, block.depth.length) for tap in range(depth.window)]
-    return [block.planes(volume, span, depth.stride, fill) for span in spans]
+class Taps(NamedTuple):
+    """Evenly spaced taps, and where the planes of the gradient that pass through them begin."""
+
+    first: int
+    step: int
+    length: Size
+    first_plane: Size
+    plane_step: int
 
 
 def spread(
-    backward: Callable[[Block, list[int], list[Tensor]], Tensor],
-    grad: Tensor,
-    sizes: Sequence[Size],
-    depth: Axis,
-    cost: Cost,
+    backward: Callable[[Block, Taps], Tensor], sizes: Sequence[Size], depth: Axis, cost: Cost
 ) -> Tensor:
     """The gradient of an input of these sizes, without StridedSliceGrad or a scatter.
 
     The padded input is taken one stride at a time. Planes at the same place within a stride are
-    read through the same taps; `backward(block, taps, their planes of grad)` makes their images.
+    read through the same taps, from which `backward` makes their images.
     """
+    step = depth.stride // math.gcd(depth.stride, depth.dilation)
 
     def phase(block: Block, place: int) -> Tensor:
-        own = [tap for tap in range(depth.window) if tap * depth.dilation % depth.stride == place]
-        if not own:
-            return tf.zeros(block.image_sizes(sizes), grad.dtype)
-        starts = [block.depth.first - tap * depth.dilation // depth.stride for tap in own]
+        tap = next(
+            (tap for tap in range(step) if tap * depth.dilation % depth.stride == place), None
+        )
+        if tap is None or (tap > 0 and tap >= depth.window):
+            return tf.zeros(block.image_sizes(sizes), cost.dtype)
+        plane = block.depth.first - tap * depth.dilation // depth.stride
+        plane_step = -step * depth.dilation // depth.stride
         return backward(
-            block, own, [block.planes(grad, Span(s, block.depth.length)) for s in starts]
+            block, Taps(tap, step, ceil_div(depth.window - tap, step), plane, plane_step)
         )
 
     def compute(block: Block) -> Tensor:
@@ -69,7 +75,9 @@ def spread(
 
 
 class Planar:
-    """A `convolvers.Convolver`. The kernel's shape must be known."""
+    """A `convolvers.Convolver`. For `input_gradient` with a depth stride, the kernel's depth must
+    be known.
+    """
 
     def __init__(self, window: Window) -> None:
         self._window = window
@@ -77,44 +85,45 @@ class Planar:
         self._folds = math.prod(window.dilations[1:])
 
     def forward(self, image: Tensor, kernel: Tensor) -> Tensor:
-        depth, cost = self._plan(image, kernel.shape)
-        joined = _join_taps(kernel, range(depth.window), axis=2)
+        _, height, width, inputs, outputs = sizes = sizes_of(kernel, 5)
+        depth, cost = self._plan(image, sizes)
+        joined = tf.reshape(tf.transpose(kernel, [1, 2, 0, 3, 4]), [height, width, -1, outputs])
 
         def compute(block: Block) -> Tensor:
-            images = block.as_images(_join_planes(taps(block, image, depth)))
+            images = _joined_taps(block, image, depth, inputs)
             return block.as_volume(self._planes.forward(images, joined))
 
         return blocks.in_blocks(compute, Span(0, depth.outputs), cost)
 
     def input_gradient(self, sizes: Sequence[Size], kernel: Tensor, grad: Tensor) -> Tensor:
-        depth = self._window.axes(sizes, kernel.shape)[0]
+        window, height, width, inputs, outputs = kernel_sizes = sizes_of(kernel, 5)
+        depth = self._window.axes(sizes, kernel_sizes)[0]
 
-        def backward(block: Block, own: list[int], planes: list[Tensor]) -> Tensor:
-            grads, joined = block.as_images(_join_planes(planes)), _join_taps(kernel, own, axis=3)
+        def backward(block: Block, own: Taps) -> Tensor:
+            grads = _joined(block, grad, own.first_plane, 1, own.plane_step, own.length, outputs)
+            chosen = kernel if own.step == 1 else kernel[own.first :: own.step]
+            joined = tf.reshape(tf.transpose(chosen, [1, 2, 3, 0, 4]), [height, width, inputs, -1])
             return self._planes.input_gradient(block.image_sizes(sizes), joined, grads)
 
-        volumes = [sizes, sizes_of(grad, 5)]
         made = 1 if depth.stride == 1 else 3 * depth.stride
-        cost = self._cost(volumes, [made, 2 * depth.window], grad.dtype)
-        return spread(backward, grad, sizes, depth, cost)
+        cost = self._cost([sizes, sizes_of(grad, 5)], [made, 2 * window], grad.dtype)
+        return spread(backward, sizes, depth, cost)
 
     def filter_gradient(self, image: Tensor, sizes: Sequence[Size], grad: Tensor) -> Tensor:
         depth, cost = self._plan(image, sizes)
         window, height, width, inputs, outputs = sizes
 
         def compute(block: Block) -> Tensor:
-            images = block.as_images(_join_planes(taps(block, image, depth)))
+            images = _joined_taps(block, image, depth, inputs)
             grads = block.as_images(block.planes(grad, block.depth))
             joined_sizes = [height, width, window * inputs, outputs]
             return self._planes.filter_gradient(images, joined_sizes, grads)
 
         joined = blocks.in_blocks(compute, Span(0, depth.outputs), cost, add=True)
-        by_tap = tf.transpose(
-            tf.reshape(joined, [height * width, window, inputs, outputs]), [1, 0, 2, 3]
-        )
-        return tf.reshape(by_tap, sizes)
+        by_tap = tf.reshape(joined, [height, width, window, inputs, outputs])
+        return tf.transpose(by_tap, [2, 0, 1, 3, 4])
 
-    def _plan(self, image: Tensor, kernel_sizes: Sequence[int]) -> tuple[Axis, Cost]:
+    def _plan(self, image: Tensor, kernel_sizes: Sequence[Size]) -> tuple[Axis, Cost]:
         sizes = sizes_of(image, 5)
         axes = self._window.axes(sizes, kernel_sizes)
         result = [sizes[0], *(axis.outputs for axis in axes), kernel_sizes[4]]
@@ -126,64 +135,25 @@ class Planar:
         return Cost(volumes, copies, dtype, self._folds)
 
 
-class Narrowed:
-    """A `convolvers.Convolver` that hands on few enough channels for them to be joined."""
-
-    def __init__(self, inner: convolvers.Convolver) -> None:
-        self._inner = inner
-
-    def forward(self, image: Tensor, kernel: Tensor) -> Tensor:
-        inputs, outputs = _channel_ranges(kernel.shape)
-
-        def share(i: slice, o: slice) -> Tensor:
-            return self._inner.forward(_channels(image, i), _channels(kernel, i, o))
-
-        return _concat([tf.add_n([share(i, o) for i in inputs]) for o in outputs], 4)
-
-    def input_gradient(self, sizes: Sequence[Size], kernel: Tensor, grad: Tensor) -> Tensor:
-        inputs, outputs = _channel_ranges(kernel.shape)
-
-        def share(i: slice, o: slice) -> Tensor:
-            part = [*sizes[:4], i.stop - i.start]
-            return self._inner.input_gradient(part, _channels(kernel, i, o), _channels(grad, o))
-
-        return _concat([tf.add_n([share(i, o) for o in outputs]) for i in inputs], 4)
-
-    def filter_gradient(self, image: Tensor, sizes: Sequence[Size], grad: Tensor) -> Tensor:
-        inputs, outputs = _channel_ranges(sizes)
-
-        def share(i: slice, o: slice) -> Tensor:
-            part = [*sizes[:3], i.stop - i.start, o.stop - o.start]
-            return self._inner.filter_gradient(_channels(image, i), part, _channels(grad, o))
-
-        return _concat([_concat([share(i, o) for i in inputs], 3) for o in outputs], 4)
+def _joined_taps(block: Block, image: Tensor, depth: Axis, channels: Size) -> Tensor:
+    first = block.depth.first * depth.stride - depth.before
+    return _joined(block, image, first, depth.stride, depth.dilation, depth.window, channels)
 
 
-def for_kernel(window: Window, kernel_sizes: Sequence[int]) -> convolvers.Convolver:
-    is_wide = any(len(ranges) > 1 for ranges in _channel_ranges(kernel_sizes))
-    return Narrowed(Planar(window)) if is_wide else Planar(window)
-
-
-def _channel_ranges(kernel_sizes: Sequence[int]) -> list[list[slice]]:
-    """Those of the input channels, and those of the output channels."""
-    width = max(blocks.MAX_DIMENSION // kernel_sizes[0], 1)
-    return [
-        [slice(first, min(first + width, count)) for first in range(0, count, width)]
-        for count in kernel_sizes[3:]
-    ]
-
-
-def _channels(tensor: Tensor, *ranges: slice) -> Tensor:
-    return tensor[(..., *ranges)]
-
-
-def _concat(tensors: list[Tensor], axis: int) -> Tensor:
-    return tensors[0] if len(tensors) == 1 else tf.concat(tensors, axis)
-
-
-def _join_planes(planes: list[Tensor]) -> Tensor:
-    return _concat(planes, 4)
-
-
-def _join_taps(kernel: Tensor, chosen: Sequence[int], axis: int) -> Tensor:
-    return _concat([kernel[tap] for tap in chosen], axis)
+def _joined(
+    block: Block, volume: Tensor, first: Size, step: int, tap_step: int, count: Size, channels: Size
+) -> Tensor:
+    """Images whose channels are those of the planes `first + row * step + tap * tap_step`."""
+    rows, sizes = block.depth.length, block.image_sizes(sizes_of(volume, 5))
+    if known(count):
+        spans = [Span(first + tap * tap_step, rows) for tap in range(count)]
+        joined = concat([block.planes(volume, span, step) for span in spans], 4)
+    else:  # As in the gradient of a loop, where TensorFlow no longer knows the kernel's shape.
+        reach = (count - 1) * abs(tap_step)
+        back = reach if tap_step < 0 else 0
+        planes = block.planes(volume, Span(first - back, rows * step + reach))
+        index = back + tf.range(rows)[:, None] * step + tf.range(count) * tap_step
+        by_tap = tf.gather(planes, tf.reshape(index, [-1]), axis=1)
+        joined = tf.transpose(tf.reshape(by_tap, [sizes[0], count, *sizes[1:]]), [0, 2, 3, 1, 4])
+    # With the kernel's channels, not the volume's: groups must raise, for Conv2D would mix them.
+    return tf.reshape(joined, [*sizes[:3], count * channels])

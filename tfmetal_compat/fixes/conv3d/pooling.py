@@ -37,7 +37,7 @@ class Pool:
 
     def maximum(self, image: Tensor) -> Tensor:
         def compute(block: Block) -> Tensor:
-            planes = planar.taps(block, image, self._depth, fill=-math.inf)
+            planes = _taps(block, image, self._depth, fill=-math.inf)
             return functools.reduce(tf.maximum, [self._pool("MaxPool", block, p) for p in planes])
 
         return self._forward(compute, image.dtype)
@@ -45,19 +45,21 @@ class Pool:
     def average(self, image: Tensor) -> Tensor:
         def compute(block: Block) -> Tensor:
             share = self._share(block.depth, image.dtype)
-            planes = planar.taps(block, image, self._depth)
+            planes = _taps(block, image, self._depth)
             return tf.add_n([self._pool("AvgPool", block, each) * share for each in planes])
 
         return self._forward(compute, image.dtype)
 
     def average_gradient(self, grad: Tensor) -> Tensor:
-        def backward(block: Block, taps: list[int], planes: list[Tensor]) -> Tensor:
+        def backward(block: Block, taps: planar.Taps) -> Tensor:
+            starts = [taps.first_plane + tap * taps.plane_step for tap in range(taps.length)]
+            planes = [block.planes(shares, Span(start, block.depth.length)) for start in starts]
             inputs = block.image_sizes(self._sizes), block.as_images(tf.add_n(planes))
             return layouts.stock("AvgPoolGrad", self._attrs_2d, *inputs)
 
         shares = grad * self._share(Span(0, self._depth.outputs), grad.dtype)
         cost = Cost(self._volumes, [3 * self._depth.stride, self._depth.window + 1], grad.dtype)
-        return planar.spread(backward, shares, self._sizes, self._depth, cost)
+        return planar.spread(backward, self._sizes, self._depth, cost)
 
     def maximum_gradient(self, image: Tensor, maxima: Tensor, grad: Tensor) -> Tensor:
         """MaxPoolGrad breaks ties and MaxPool3DGrad does not, so this compares for itself."""
@@ -75,8 +77,7 @@ class Pool:
             pair = [block.planes(each, windows) for each in (maxima, grad)]
             return _collect(values, pair, choices, None, None)
 
-        volumes = [*self._volumes, *self._volumes]
-        cost = Cost(volumes, [10, 2, 0, 0], image.dtype)
+        cost = Cost(self._volumes * 2, [10, 2, 0, 0], image.dtype)  # It has two of each.
         return blocks.in_blocks(compute, Span(0, depth.size), cost)
 
     def _forward(self, compute: Any, dtype: tf.DType) -> Tensor:
@@ -95,6 +96,13 @@ class Pool:
         start = positions * depth.stride - depth.before
         counts = maths.minimum(start + depth.window, depth.size) - maths.maximum(start, 0)
         return tf.cast(tf.reshape(1 / tf.cast(counts, tf.float32), [-1, 1, 1, 1]), dtype)
+
+
+def _taps(block: Block, volume: Tensor, depth: Axis, fill: float = 0) -> list[Tensor]:
+    """For each tap, the planes that the block's outputs read through it."""
+    first = block.depth.first * depth.stride - depth.before
+    spans = [Span(first + tap, block.depth.length) for tap in range(depth.window)]
+    return [block.planes(volume, span, depth.stride, fill) for span in spans]
 
 
 def _overlap(axis: Axis) -> int:
