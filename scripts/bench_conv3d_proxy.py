@@ -9,6 +9,7 @@ Both sides replay CUDA graphs, since a TensorFlow function runs no Python betwee
 """
 
 import argparse
+import math
 import statistics
 import sys
 
@@ -158,27 +159,45 @@ def milliseconds(run):
     return statistics.median(times)
 
 
+def ratios(inputs, outputs, lowerings):
+    """For each lowering: its speed over the native one, forward and backward."""
+    shapes = [(2, 64, 64, 64, inputs), (outputs, 3, 3, 3, inputs), (2, 64, 64, 64, outputs)]
+    tensors = [torch.randn(shape, device="cuda") for shape in shapes]
+    layouts = (torch.channels_last_3d, torch.contiguous_format)
+    natives = [native_passes(layout, *tensors) for layout in layouts]
+    best = [min(map(milliseconds, runs)) for runs in zip(*natives)]
+    found = []
+    for lowering in lowerings:
+        passes = lowered_passes(lowering, *tensors)
+        for ours, theirs in zip(passes, natives[0]):
+            expected = theirs()
+            if (ours() - expected).abs().max() > 0.01 * expected.abs().max():
+                sys.exit(f"{lowering.__name__} is wrong for {inputs} to {outputs} channels")
+        times = [milliseconds(run) for run in passes]
+        found.append((best[0] / times[0], sum(best[1:]) / sum(times[1:])))
+    return found
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--autotune", action="store_true", help="cudnn.benchmark; takes minutes")
+    torch.backends.cudnn.benchmark = parser.parse_args().autotune
+    if not torch.cuda.is_available():
+        sys.exit("This benchmark needs a CUDA GPU.")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    torch.backends.cudnn.benchmark = True
+    print("Speed over native conv3d, forward / backward. The package uses `stacked`.")
+    lowerings, worst = (stacked, summed, fanned), {}
     for precision, tf32 in PRECISIONS.items():
         torch.backends.cudnn.allow_tf32 = tf32
+        print(f"\n{precision:<12}" + "".join(f"{each.__name__:>14}" for each in lowerings))
         for inputs, outputs in CHANNELS:
-            shapes = [(2, 64, 64, 64, inputs), (outputs, 3, 3, 3, inputs), (2, 64, 64, 64, outputs)]
-            tensors = [torch.randn(shape, device="cuda") for shape in shapes]
-            layouts = (torch.channels_last_3d, torch.contiguous_format)
-            natives = [native_passes(layout, *tensors) for layout in layouts]
-            best = [min(map(milliseconds, runs)) for runs in zip(*natives)]
-            line = f"{precision} {inputs}>{outputs} native " + "/".join(f"{t:.2f}" for t in best)
-            for lowering in (summed, stacked, fanned):
-                passes = lowered_passes(lowering, *tensors)
-                for ours, theirs in zip(passes, natives[0]):
-                    expected = theirs()
-                    assert (ours() - expected).abs().max() < 0.01 * expected.abs().max()
-                line += f" {lowering.__name__} " + "/".join(
-                    f"{b / milliseconds(p):.2f}" for b, p in zip(best, passes)
-                )
-            print(line, flush=True)
+            found = ratios(inputs, outputs, lowerings)
+            cells = "".join(f"{forward:7.2f} /{backward:5.2f}" for forward, backward in found)
+            print(f"{inputs:>4} to {outputs:<4}{cells}", flush=True)
+            worst[precision] = min(worst.get(precision, math.inf), *found[0])
+    print(f"\nWorst in float32: {worst['float32']:.2f} (target {TARGET}).")
+    print(f"Worst in TF32, which Apple's GPUs lack: {worst['tf32']:.2f}.")
+    return int(worst["float32"] < TARGET)
 
 
 if __name__ == "__main__":

@@ -92,7 +92,7 @@ def test_a_unet_changes_layout_only_at_its_ends(monkeypatch):
         return sum(node.op == "Transpose" for node in compare_layouts(unet).nodes)
 
     monkeypatch.setenv(ROUTE, "cpu")  # On the GPU route, kernels are transposed too.
-    assert count() <= 4
+    assert count() <= 5  # The input, the output, and three in the loss.
     monkeypatch.setattr(transposes, "cancel", lambda view: None)
     assert count() >= 12
 

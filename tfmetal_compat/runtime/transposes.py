@@ -126,7 +126,7 @@ class _Sinking:
             shape = self._shapes.tensor(reference).shape if self._shapes else None
         if shape is not None and shape.rank == 0:
             return reference
-        if shape is None or shape.rank != 5 or shape[2:].as_list() != [1, 1, 1]:
+        if shape is None or shape.rank != 5 or shape[2:].as_list() != [1, 1, 1] or shape[1] == 1:
             return None
         inputs = [reference, self._new_constant(node, _TO_LAST)]
         return (
@@ -146,6 +146,9 @@ class _Sinking:
 
     def _constant(self, reference: str) -> Any:
         node = self._nodes.get(node_name(reference))
+        if node is not None and node.op == "InvertPermutation":  # In a transpose's gradient.
+            order = self._constant(node.input[0])
+            return order and sorted(range(len(order)), key=order.__getitem__)
         if node is None or node.op != "Const":
             return None
         return tf.make_ndarray(node.attr["value"].tensor).tolist()
