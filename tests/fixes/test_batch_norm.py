@@ -6,7 +6,6 @@ from tests.simulator.helpers import assert_all_close, faults, normal, on, with_g
 pytestmark = pytest.mark.device
 
 
-@pytest.mark.matrix
 @eager_and_graph
 @pytest.mark.parametrize(
     ("layout", "training"), [("NDHWC", True), ("NCDHW", True), ("NCDHW", False)]

@@ -13,7 +13,6 @@ def gradient_of_row(device, x, graph):
     return on(device, with_gradients(lambda x: x[1]), x, graph=graph)[1]
 
 
-@pytest.mark.matrix
 @eager_and_graph
 def test_rank_5_is_mended_and_rank_4_stays_on_the_gpu(graph):
     x = normal(3, 2, 2, 2, 2)

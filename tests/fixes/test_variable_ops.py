@@ -22,7 +22,6 @@ def uses(v):
     return [*results, v.sparse_read([[1], [0], [1]]), v.read_value()]
 
 
-@pytest.mark.matrix
 @eager_and_graph
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
 def test_slices_gathers_and_scatters(dtype, graph):

@@ -32,7 +32,6 @@ def ratios(function, *arguments, graph=False):
 
 
 @pytest.mark.device
-@pytest.mark.matrix
 def test_each_fusion_fault_loses_its_own_activation():
     import numpy as np
     import tensorflow as tf
@@ -100,7 +99,6 @@ def test_reported_wrong_results():
 
 
 @pytest.mark.device
-@pytest.mark.matrix
 def test_generic_faults_on_plain_and_fused_ops():
     import numpy as np
     import tensorflow as tf

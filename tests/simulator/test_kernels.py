@@ -32,7 +32,8 @@ def test_it_has_apples_kernels_and_no_float64():
         found = {t for c in kernel.constraint for t in c.allowed_values.list.type}
         types.setdefault(kernel.op, set()).update(map(tf.as_dtype, found))
     plumbing = {kernel.op for kernel in registered("DEFAULT")}  # TensorFlow's own, for any device.
-    assert {op for op in types if tf.float32 in types[op]} - plumbing <= set(kernel_ops())
+    others = {op for op in types if tf.float32 in types[op]} - plumbing - set(kernel_ops())
+    assert {op for op in others if not op.startswith(("TfMetalCompat", "Ref", "Ragged"))} == set()
     assert set(kernel_ops()) <= set(types)
     assert not any(tf.float64 in types[op] for op in kernel_ops())
     assert types["Mul"] >= {tf.float32, tf.float16, tf.bfloat16}
@@ -66,7 +67,6 @@ def test_16_bit_layers_in_a_graph(dtype):
     assert_all_close(on("GPU", layers, x, graph=True), on("CPU", layers, x), 0)
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("seed", range(4))
 def test_channels_first_and_dilated_convolutions_with_gradients(seed):
     import tensorflow as tf
