@@ -6,6 +6,7 @@ exactly the layers that hold the faulty ops.
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -146,11 +147,16 @@ def is_right(found: dict[str, Any]) -> bool:
     return bool(found["passed"] and found["expected"] and not mistakes)
 
 
+def environment(faults: list[str]) -> dict[str, str]:
+    """For a child on the simulator that can import these scripts."""
+    env = simulator.environment(faults)
+    path = os.pathsep.join([env["PYTHONPATH"], os.path.dirname(os.path.abspath(__file__))])
+    return {**env, "PYTHONPATH": path, "TFMETAL_COMPAT": "off"}
+
+
 def main(names: list[str]) -> int:
-    base = simulator.environment(NOISE)
-    env = {**base, "TFMETAL_COMPAT": "off", "PYTHONPATH": f"{base['PYTHONPATH']}:{sys.path[0]}"}
     right = []
-    with isolation.Worker(env) as worker:
+    with isolation.Worker(environment(NOISE)) as worker:
         for name in names or ZOO:
             start = time.monotonic()
             outcome = worker.call("model_zoo:examine", name, timeout=1800)

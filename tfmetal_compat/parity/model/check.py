@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat.errors import CompatError
+from tfmetal_compat.errors import CompatError, InputError
 from tfmetal_compat.parity import comparison
-from tfmetal_compat.parity.model import drift, loading, losses, verdicts
+from tfmetal_compat.parity.model import drift, loading, losses, notes, verdicts
 from tfmetal_compat.parity.model.examiner import Examiner, require_gpu, switched
 from tfmetal_compat.parity.model.options import (
     DEFAULT_MAX_UNPACKED,
@@ -36,12 +36,6 @@ from tfmetal_compat.runtime.programs import Program
 from tfmetal_compat.runtime.replay import CPU, GPU
 
 _UPDATE_SLACK = 16.0  # An update is a dozen ops or more.
-_LOST_RELU = (
-    "This GPU loses the ReLU that follows a matrix product. Weights trained on it without the "
-    "import have learned a network with no ReLU there, so they predict differently on the CPU, on "
-    "other machines and after the import. Train them again with the import. To keep them as they "
-    "are, rebuild the model with no activation in those layers. Weights trained elsewhere are fine."
-)
 
 
 def check_model(
@@ -112,7 +106,12 @@ class ModelCheck:
             report = self._start()
             self._progress(0, steps, "a direct call and predict")
             self._inference(report)
-            self._training(report, steps)
+            try:
+                self._training(report, steps)
+            except InputError as error:
+                if self._traces.data.labels is not None:
+                    raise
+                report.notes.append(f"Training on made targets failed, so give labels. {error}")
             self._progress(steps + 1, steps, "the culprits")
             self._examiner.conclude(report)
         return self._explain(report)
@@ -145,9 +144,7 @@ class ModelCheck:
 
     def _explain(self, report: ModelReport) -> ModelReport:
         self._examiner.try_the_fixes(report)
-        chains = (culprit.ops for culprit in report.culprits if culprit.status == "mismatch")
-        if any(ops[-1:] == ("Relu",) and "MatMul" in ops[0] for ops in chains):
-            report.notes.append(_LOST_RELU + self._evidence_of_training(report))
+        report.notes += notes.on(report)
         return report
 
     def _progress(self, done: int, steps: int, label: str) -> None:
@@ -253,14 +250,3 @@ class ModelCheck:
                 verdict = verdicts.Verdict("mismatch", found, found.message, ops)
                 examiner.findings.blame_whole(Label(OPTIMIZER, OPTIMIZER), ops, UPDATE, verdict)
                 return
-
-    def _evidence_of_training(self, report: ModelReport) -> str:
-        if not report.loss:
-            return " Give labelled data to see which kind these are."
-        gpu, cpu = report.loss["gpu"], report.loss["cpu"]
-        said = f" On your data the loss is {gpu:.3g} without the ReLU and {cpu:.3g} with it"
-        if 0 <= gpu < cpu / 1.5:
-            return f"{said}, so these weights were probably trained with the fault."
-        if 0 <= cpu < gpu / 1.5:
-            return f"{said}, so these weights were probably trained without the fault."
-        return f"{said}, which does not tell how these were trained."

@@ -139,7 +139,9 @@ def _labels(array: Any, output: losses.Output, data: Data) -> Any:
                     f"The labels of {output.name!r} run from {rows.min():g} to {rows.max():g}, "
                     f"but it has {sample[-1]} classes."
                 )
-            return rows.reshape(-1, *form)
+            rows = rows.reshape(-1, *form)
+            as_given = form == sample or output.takes_ids
+            return rows if as_given else losses.one_hot(rows, sample[-1])
     if own_loss:
         return rows
     raise InputError(

@@ -158,15 +158,16 @@ class Examiner:
                 cured[ops] = set(statuses) <= {"pass", "cpu"}
             for culprit in report.culprits:
                 culprit.cured = cured.get(culprit.ops, culprit.cured)
-            for phase, (verdict, program, inputs) in refused.items():
-                again = Examiner(self._labels, True, self.watch)
-                runs = not self._with_fixes and (
-                    again.run(program, inputs, Variables(replay.GPU), phase) is not None
-                )
-                remedy = " It runs after `import tfmetal_compat`: check that with --with-fixes."
-                what = results.PHASES[phase]
-                note = f"The GPU cannot run {what}: {verdict.message.rstrip('.')}.{remedy * runs}"
-                report.notes.append(note)
+            again = Examiner(self._labels, True, self.watch)
+            runs = not self._with_fixes and all(
+                again.run(program, inputs, Variables(replay.GPU), phase) is not None
+                for phase, (_, program, inputs) in refused.items()
+            )
+        if refused:
+            what = results.listed([results.PHASES[phase] for phase in refused])
+            reason = next(iter(refused.values()))[0].message.rstrip(".")
+            remedy = " It runs after `import tfmetal_compat`: check that with --with-fixes."
+            report.notes.append(f"The GPU cannot run {what}: {reason}.{remedy * runs}")
 
     def _placement(self, program: Program) -> Placement:
         return self._wholes[program].placement if self.has_run(program) else Placement()

@@ -76,7 +76,7 @@ class Inspector(Interpreter):
             site.path, node.type
         )
         step, private = Step(node, label, before), self._first_private(node)
-        fusable = judged and rewritten and not constant and node.type not in CALLS
+        fusable = judged and self._placement is not None and not (constant or node.type in CALLS)
         fusable = fusable and all(map(_is_float, outputs))
         if judged:
             self._link(step, inputs, fusable)
@@ -87,9 +87,12 @@ class Inspector(Interpreter):
                 fusable &= self._inspect(site, step, results, after, rewritten)
         self._order += 1
         fusable = fusable and all(map(_is_plain, before))
+        # A graph pass may also lose the op after a product and leave the product as it is.
+        leads = fusable and len(chain := step.chain()) <= 3 and _ANCHOR.search(chain[0].node.type)
 
         def origin(index: int) -> Origin:
-            link = Link(step, index, index >= private) if fusable or index >= private else None
+            offered = (fusable and rewritten) or (leads and site.body.uses[node.name, index] == 1)
+            link = Link(step, index, index >= private) if offered or index >= private else None
             return Origin(label, self._order, constant, link)
 
         return [Value(output, origin(index)) for index, output in enumerate(outputs)]
@@ -170,13 +173,13 @@ class Inspector(Interpreter):
             group = Group.of(self.program, steps, dtypes, eager, as_traced)
             return group, self._referee.decide(group, cpu)
 
-        chain = step.chain()
+        chain = step.chain(None if rewritten else 0)
         group, verdict = decide(chain)
         if verdict.status not in FAILURES:
             self._findings.add(step.label, phase, eager, (step.node.type,), verdict)
             return verdict.status != "unsupported"
         for depth in range(len(chain)):
-            if len(shorter := step.chain(depth)) == len(chain):
+            if len(shorter := step.chain(depth)) >= len(chain):
                 break
             if (attempt := decide(shorter))[1].status in FAILURES:
                 group, verdict = attempt

@@ -68,9 +68,11 @@ def total(outputs: Sequence[Output], targets: Sequence[Any], predictions: Sequen
 
 
 def _squared_error(target: Any, prediction: Any) -> Any:
-    if target.shape != prediction.shape:
-        target = tf.one_hot(tf.cast(target, tf.int32), prediction.shape[-1])
     return tf.square(prediction - tf.cast(target, prediction.dtype))
+
+
+def one_hot(ids: Any, classes: int) -> Any:
+    return (ids[..., None] == np.arange(classes)).astype("float32")
 
 
 def make_target(output: Output, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
@@ -78,8 +80,7 @@ def make_target(output: Output, shape: tuple[int, ...], rng: np.random.Generator
     if output.takes_ids:
         return rng.integers(shape[-1], size=shape[:-1]).astype("float32")
     if shape and ("categorical" in name or "divergence" in name):
-        ids = rng.integers(shape[-1], size=shape[:-1])
-        return (ids[..., None] == np.arange(shape[-1])).astype("float32")
+        return one_hot(rng.integers(shape[-1], size=shape[:-1]), shape[-1])
     if any(word in name for word in ("binary", "hinge", "dice", "tversky")):
         return rng.integers(2, size=shape).astype("float32")
     if output.loss:

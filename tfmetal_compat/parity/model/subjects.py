@@ -52,9 +52,12 @@ def _keras_model(model: Any) -> Subject:
         return model(inputs, training=True) if training else model.predict_step((inputs,))
 
     labels = Labels(layer_paths(model))
-    return Subject(
+    subject = Subject(
         model.name, _keras_inputs(model), call, labels, model, lambda: model.trainable_variables
     )
+    if type(model).train_step.__module__.partition(".")[0] not in keras_modules.NAMES:
+        subject.notes.append("A plain training step stands in for the model's own train_step.")
+    return subject
 
 
 def _keras_inputs(model: Any) -> Any:
