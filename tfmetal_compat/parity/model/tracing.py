@@ -101,7 +101,8 @@ class Traces:
         variables = self.trained
         if not variables:
             return None
-        optimizer = self.new_optimizer()
+        # A traced function does not keep the variables that it uses.
+        optimizer = self._optimizer = self._new_optimizer()
         if hasattr(optimizer, "build"):
             with tf.device(variables[0].handle.device):
                 optimizer.build(variables)
@@ -136,7 +137,7 @@ class Traces:
         found = {"weights": trained, "BatchNormalization statistics": moving}
         return {name: handles for name, handles in found.items() if handles}
 
-    def new_optimizer(self) -> Any:
+    def _new_optimizer(self) -> Any:
         optimizer: Any = getattr(self.subject.model, "optimizer", None)
         optimizer = getattr(optimizer, "inner_optimizer", optimizer)  # The loss is not scaled.
         if not hasattr(optimizer, "get_config"):
