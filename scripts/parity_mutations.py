@@ -2,8 +2,9 @@
 
     python scripts/parity_mutations.py [OP ...]
 
-A mutation counts as named if its kernel is the only culprit of the float32 cases about that op.
-Then twenty kernels are spoilt at once, and all float32 cases run.
+A mutation counts as named if its kernel is the only culprit of the cases about that op, each in
+its first dtype, which is float32 for nearly all.
+Then twenty kernels are spoilt at once, and the cases of all ops run.
 """
 
 import argparse
@@ -37,7 +38,7 @@ def named_under(faults, ops, examiners):
         assert outcome.ok, outcome.message
     jobs = selection.jobs_for(selection.cases_for(ops), device)
     investigation = Investigation(examiners, device)
-    investigation.run([job for job in jobs if job.dtype == "float32"])
+    investigation.run([job for job in jobs if job.dtype == job.case.dtypes[0]])
     found = culprits.culprits_of(investigation.findings)
     return {culprit.kernel or _kernel_of(culprit, investigation) for culprit in found}
 
@@ -56,6 +57,8 @@ def one_at_a_time(kernels, examiners):
     def mutate(op):
         examiner = idle.get()
         try:
+            if named_under([], [op], [examiner]):
+                raise SystemExit(f"{op} is blamed without any fault.")
             return {
                 f"{kind}:{op}": named_under([f"{kind}:{op}"], [op], [examiner]) for kind in KINDS
             }

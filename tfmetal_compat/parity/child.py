@@ -7,22 +7,23 @@ import gc
 import logging
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat import environment, settings
+from tfmetal_compat import environment, probes, settings
 from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.parity import execution, judging, program, steps
-from tfmetal_compat.parity.jobs import Device, Finding, Job
+from tfmetal_compat.parity.jobs import TRIAL_BEGINS, TRIAL_ENDS, Device, Finding, Job
+from tfmetal_compat.patches import Patches
 from tfmetal_compat.runtime import executed
 
 # The device, or the CPU in its stead, declined the work and computed nothing.
 DECLINED = re.compile(
     "No OpKernel was registered|No registered '.*' OpKernel|Could not find device for node"
     "|Cannot assign a device|Could not satisfy explicit device|Trying to access resource"
-    "|could not find registered platform|Could not find compiler for platform"
+    "|OpKernel '.*' has constraint on attr|could not find registered platform|Could not find compiler for platform"
     r"|only supports? (the )?ND?HWC",
     re.IGNORECASE,
 )
@@ -42,6 +43,7 @@ def start() -> Device:
     with contextlib.suppress(ValueError, RuntimeError):  # Several children share the device.
         for gpu in tf.config.list_physical_devices("GPU"):
             tf.config.experimental.set_memory_growth(gpu, True)
+    Patches().wrap(probes, "verdict", _announcing_trial)
     gc.freeze()  # Otherwise every full collection walks all of TensorFlow's modules.
     return Device(environment.describe(), executed.registered_kernels())
 
@@ -74,6 +76,16 @@ def prepare(job: Job) -> set[str]:
 
 def take_apart(job: Job) -> list[Job]:
     return steps.take_apart(job, _expect(job).inputs)
+
+
+def _announcing_trial(verdict: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    if probes.known(arguments[0]) is not None:
+        return verdict(*arguments, **options)
+    print(TRIAL_BEGINS)
+    try:
+        return verdict(*arguments, **options)
+    finally:
+        print(TRIAL_ENDS)
 
 
 def _expect(job: Job) -> execution.Expectation:

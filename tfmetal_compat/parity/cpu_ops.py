@@ -25,6 +25,8 @@ class CpuOps:
 def call(op: str, /, **arguments: Any) -> Any:
     if op == "FusedBatchNormV3" and arguments["x"].dtype == tf.float64:
         return _batch_norm(**arguments)
+    if op == "TopK":  # Newer CPU kernels refuse the old op.
+        return tf.raw_ops.TopKV2(**arguments)
     if arguments.get("data_format") in ("NCHW", "NCDHW") and op.startswith(_CHANNELS_LAST_ONLY):
         return _in_channels_last(op, arguments)
     if op.startswith(_NEVER_DILATED) and max(arguments.get("dilations", [1])) > 1:

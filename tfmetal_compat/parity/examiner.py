@@ -7,14 +7,14 @@ from typing import Any
 
 from tfmetal_compat import isolation, settings
 from tfmetal_compat.errors import UnavailableError
-from tfmetal_compat.parity.jobs import Device, Finding, Job
+from tfmetal_compat.parity.jobs import TRIAL_BEGINS, TRIAL_ENDS, Device, Finding, Job
 
 DEFAULT_TIMEOUT = 20.0
 _START_TIMEOUT = 300.0  # A first import, or the fixes' first build, on a busy machine.
 _CHILD = "tfmetal_compat.parity.child"
 # The cases are small, and idle threads spin.
 _ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-_SETTLE_FIXES = "tfmetal_compat.fixes.activations.ladder:settle"
+_SETTLE_ACTIVATIONS = "tfmetal_compat.fixes.activations.ladder:settle"
 
 
 class Stopped(Exception):
@@ -28,7 +28,6 @@ class Examiner:
         variables = {**_ONE_THREAD, **env, settings.MODE: "auto" if with_fixes else "off"}
         variables.pop("TF_CONFIG", None)
         self.worker = isolation.Worker(variables)
-        self.with_fixes = with_fixes
         self._timeout = timeout
         self._device: Device | None = None
         self._stopped = False
@@ -43,15 +42,20 @@ class Examiner:
                     "`tfmetal-compat doctor` says why."
                 )
             self._device = outcome.value
-            if self.with_fixes:  # No case's time limit should have to cover that one-time trial.
-                self._call(_SETTLE_FIXES, timeout=_START_TIMEOUT)
         return self._device
+
+    def settle_activations(self) -> None:
+        """Makes the longest of the fixes' one-time trials ahead of need."""
+        self.start()
+        self._call(_SETTLE_ACTIVATIONS, timeout=_START_TIMEOUT)
 
     def run(
         self, job: Job, banned: Collection[tuple[str, ...]] = (), *, confirm: bool = True
     ) -> Finding | None:
         """None if the job holds something that is `banned`."""
         first = self._ask("run", job, banned, timeout=self._timeout)
+        if first.status == "timeout" and _was_in_trial(first):
+            first = self._ask("run", job, banned, timeout=_START_TIMEOUT)
         if first.ok:
             return first.value
         finding = Finding(job, job.result(first.status, message=_explain(first)))
@@ -89,6 +93,10 @@ class Examiner:
         if self._stopped:  # What a killed child returns is no finding.
             raise Stopped
         return outcome
+
+
+def _was_in_trial(outcome: isolation.Outcome) -> bool:
+    return outcome.output.count(TRIAL_BEGINS) > outcome.output.count(TRIAL_ENDS)
 
 
 def _explain(outcome: isolation.Outcome) -> str:

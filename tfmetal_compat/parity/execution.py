@@ -63,7 +63,7 @@ def on_device(job: Job, inputs: Arrays) -> Iterator[Arrays]:
     compute = _define(text, job.dtype, job.case.function, on_host=False)
     tensors = _place(job.case, inputs, GPU)
     if job.mode == "graph":
-        if "variable" in job.case.holders:
+        if "variable" in job.case.holders or job.case.distribution:  # These keep state.
             compute = _trace(compute, tensors, GPU)
         else:
             compute = _shared_trace(compute, signature(job, inputs))

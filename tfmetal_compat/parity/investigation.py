@@ -31,12 +31,12 @@ class Investigation:
         examiners: Sequence[Examiner],
         device: Device,
         progress: Progress | None = None,
-        on_failure: Callable[[], object] = lambda: None,
+        on_culprit: Callable[[Finding], object] | None = None,
     ) -> None:
         self.findings: list[Finding] = []
         self.skipped: list[str] = []
         self._examiners, self._device = examiners, device
-        self._progress, self._on_failure = progress, on_failure
+        self._progress, self._on_culprit = progress, on_culprit
         self._lock = threading.Lock()
         self._wrong: dict[Ops, list[Finding]] = {}
         self._banned: set[Ops] = set()  # Confirmed to abort or hang.
@@ -94,7 +94,6 @@ class Investigation:
         if not case.composite:
             self._examined.add(case.ops[0])
         if finding.result.failed:
-            self._on_failure()
             new = case.ops not in self._wrong
             blamed = self._blame(examiner, finding)
             if new and blamed == case.ops and not case.composite:
@@ -117,7 +116,9 @@ class Investigation:
     def _convict(self, finding: Finding, blamed: Ops) -> None:
         finding.blamed = blamed
         with self._lock:
-            self._wrong.setdefault(blamed, []).append(finding)
+            if self._on_culprit and blamed not in self._wrong:
+                self._on_culprit(finding)
+            self._wrong[blamed] = [*self._wrong.get(blamed, ()), finding]
             self.findings.append(finding)
         if finding.confirmed:
             self._banned.add(blamed)

@@ -9,6 +9,9 @@ from typing import Any
 from tfmetal_compat.parity.cases.spec import Case
 from tfmetal_compat.parity.results import Result
 
+# A child prints these around a fix's one-time trial, which no case's time limit should cover.
+TRIAL_BEGINS, TRIAL_ENDS = "[trial begins]", "[trial ends]"
+
 
 @dataclass(frozen=True, eq=False)
 class Job:

@@ -41,6 +41,7 @@ def judge(job: Job, expected: Expectation, calls: Iterable[Arrays]) -> Finding:
 
 def _compare_call(job: Job, expected: Expectation, outputs: Arrays, number: int) -> Comparison:
     at = min(number, len(expected.reference)) - 1
+    coarse = job.dtype in FLOATS[1:] and job.case.rounding != "exact"
     comparisons = []
     for name, reference in expected.reference[at].items():
         if name.startswith("step"):
@@ -48,14 +49,14 @@ def _compare_call(job: Job, expected: Expectation, outputs: Arrays, number: int)
         magnitude: Any = 0.0
         if expected.terms is not None:
             magnitude = expected.terms[name]
-        elif job.case.rounding != "own":
+        elif job.case.rounding == "typical":
             magnitude = max(1.0, typical_size(reference))
         comparisons.append(
             compare(
                 outputs[name],
                 reference,
                 expected.cpu[at][name] if expected.cpu else None,
-                dtype=job.dtype if job.dtype in FLOATS[1:] else None,
+                dtype=job.dtype if coarse else None,
                 magnitude=magnitude,
                 slack=job.case.slack * (at + 1) ** 0.5,  # A variable gathers each step's rounding.
                 output=name,

@@ -55,6 +55,8 @@ def jobs_for(
     """Each case in its first dtype, and in the others for which the device has a kernel."""
     jobs = []
     for case in cases:
+        if case.raw_only and with_fixes:
+            continue
         first, *others = case.dtypes
         ours = with_fixes and f"TfMetalCompat{case.ops[0]}" in device.kernels
         dtypes = [

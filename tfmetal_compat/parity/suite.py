@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
-import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from tfmetal_compat import environment, settings
-from tfmetal_compat.errors import CompatError, InputError
+from tfmetal_compat.errors import InputError
 from tfmetal_compat.parity import culprits, selection
-from tfmetal_compat.parity.examiner import DEFAULT_TIMEOUT, Examiner, Stopped
+from tfmetal_compat.parity.cure import CureCheck
+from tfmetal_compat.parity.examiner import DEFAULT_TIMEOUT, Examiner
 from tfmetal_compat.parity.investigation import Investigation, Progress
-from tfmetal_compat.parity.jobs import Finding
 from tfmetal_compat.parity.results import Report
 
 _PROCESSES = 2  # More would only queue for the one GPU.
 _CASES_FOR_TWO_PROCESSES = 300
-_CURE_SAMPLE = 16
 
 
 def check_ops(
@@ -46,22 +43,29 @@ def check_ops(
         quick = False
     if not isinstance(seed, int) or seed < 0:
         raise InputError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
-    if not 0 < timeout < 1e6 or math.isnan(timeout):
+    if not 0 < timeout < 1e6:
         raise InputError(f"The time limit must be a positive number of seconds, not {timeout!r}.")
     environment.tensorflow_folder()
     env = os.environ if env is None else env
 
     began = time.monotonic()
     count = 1 if quick or len(cases) < _CASES_FOR_TWO_PROCESSES else _PROCESSES
-    examiners = [Examiner(env, with_fixes=with_fixes, timeout=timeout) for _ in range(count)]
-    cure = _CureCheck(Examiner(env, with_fixes=True, timeout=timeout))
-    subject = ", ".join(names) or ("quick op suite" if quick else "op suite")
-    with closing(examiners), contextlib.closing(cure):
+    with contextlib.ExitStack() as children:
+        examiners = [Examiner(env, with_fixes=with_fixes, timeout=timeout) for _ in range(count)]
+        for examiner in examiners:
+            children.enter_context(examiner.worker)
+        cure = CureCheck(Examiner(env, with_fixes=True, timeout=timeout))
+        children.callback(cure.close)
+        # With a core to spare, the fixes are tried alongside.
+        alongside = count == 1 and not with_fixes
+        if alongside and quick and not names:
+            cure.warm_up()
         device = examiners[0].start()
-        # With a core to spare, the process with the fixes starts as soon as it will be needed.
-        warm_up = cure.warm_up if count == 1 and not with_fixes else lambda: None
-        investigation = Investigation(examiners, device, progress, on_failure=warm_up)
         jobs = selection.jobs_for(cases, device, quick=quick, with_fixes=with_fixes, seed=seed)
+        investigation = Investigation(
+            examiners, device, progress, cure.begin if alongside else None
+        )
+        subject = ", ".join(names) or ("quick op suite" if quick else "op suite")
         report = Report([], [], device.environment, subject, with_fixes, seed=seed)
         with _noting_interruption(report):
             investigation.run(jobs)
@@ -75,23 +79,15 @@ def check_ops(
         report.culprits = culprits.culprits_of(findings, with_fixes)
         if not (names or quick or report.interrupted):
             report.uncovered = selection.uncovered(device, report.results)
-        if not (with_fixes or report.interrupted):
-            with _noting_interruption(report):
-                for culprit, failures in zip(report.culprits, culprits.evidence(findings).values()):
-                    if progress:
-                        progress(len(jobs), len(jobs), f"trying the import on {culprit.name}")
-                    culprit.cured = cure.cures(failures)
+        with _noting_interruption(report):
+            for culprit, failures in zip(report.culprits, culprits.evidence(findings).values()):
+                if with_fixes or report.interrupted:
+                    break
+                if progress:
+                    progress(len(jobs), len(jobs), f"trying the import on {culprit.name}")
+                culprit.cured = cure.cures(failures)
     report.seconds = round(time.monotonic() - began, 1)
     return report
-
-
-@contextlib.contextmanager
-def closing(examiners: Sequence[Examiner]) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        for examiner in examiners:
-            examiner.worker.close()
 
 
 @contextlib.contextmanager
@@ -100,38 +96,3 @@ def _noting_interruption(report: Report) -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         report.interrupted = True
-
-
-class _CureCheck:
-    """Runs failed jobs again as a user would after the import."""
-
-    def __init__(self, examiner: Examiner) -> None:
-        self._examiner = examiner
-        self._starting = threading.Thread(target=self._start, daemon=True)
-
-    def warm_up(self) -> None:
-        if self._starting.ident is None:
-            self._starting.start()
-
-    def cures(self, failures: Sequence[Finding]) -> bool | None:
-        if self._starting.ident is not None:
-            self._starting.join()
-        own = [f for f in failures if f.job.case.ops == failures[0].job.case.ops]
-        for failure in own[:: math.ceil(len(own) / _CURE_SAMPLE)]:
-            try:
-                found = self._examiner.run(failure.job, confirm=False)
-            except CompatError:
-                return None
-            if found is None or found.result.status not in ("pass", "cpu"):
-                return False
-        return True
-
-    def close(self) -> None:
-        while self._starting.is_alive():
-            self._examiner.stop()
-            self._starting.join(0.1)
-        self._examiner.worker.close()
-
-    def _start(self) -> None:
-        with contextlib.suppress(CompatError, Stopped):
-            self._examiner.start()

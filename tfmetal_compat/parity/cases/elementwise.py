@@ -178,6 +178,8 @@ def _casts() -> Iterator[Case]:
         samples[f"large to {target}"] = {"x": _steps(*LARGE_SHAPE), "DstT": target}
         samples[f"special to {target}"] = {"x": special(3, 15), "DstT": target}
         samples[f"empty to {target}"] = {"x": normal(0, 3), "DstT": target}
-    for case in cases_of("Cast", samples, dtypes=(*NUMBERS, "bool")):
+    for case in cases_of("Cast", samples, dtypes=(*NUMBERS, "bool"), rounding="exact"):
         target = case.calls[0].arguments["DstT"]  # A cast to its own type runs no kernel.
-        yield replace(case, dtypes=tuple(dtype for dtype in case.dtypes if dtype != target))
+        dtypes = tuple(dtype for dtype in case.dtypes if dtype != target)
+        quick = ("eager",) if case.name == "Cast/large to float32" else case.quick
+        yield replace(case, dtypes=dtypes, quick=quick)

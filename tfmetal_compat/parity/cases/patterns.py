@@ -117,6 +117,21 @@ def _around_normalization() -> Iterator[Case]:
         yield chain(label, [convolution, later, relu])
     large = _normalization(_spread(1, 83, 89, _CHANNELS), training=True)
     yield chain("large", [large, relu], reaches=("_FusedBatchNormEx",), dtypes=FLOATS[:1])
+    # Not every graph pass makes this kernel from the chains above.
+    for label, shape in (("small", image), ("large", (1, 83, 89, _CHANNELS))):
+        arguments = _normalization(_spread(*shape), training=False).arguments
+        yield Case(
+            f"_FusedBatchNormEx/{label}",
+            ("FusedBatchNormV3", "Relu"),
+            (Call("fused_normalization", arguments),),
+            function=fused_normalization,
+            rounding="typical",
+            slack=3.0,
+            dtypes=FLOATS[:2],
+            modes=("graph",),
+            reaches=("_FusedBatchNormEx",),
+            raw_only=True,
+        )
 
 
 def _bias(op: str, layout: str, value: Any) -> Call:
@@ -135,6 +150,25 @@ def _normalization(x: Any, training: bool) -> Call:
     any_sign, above_zero = (replace(f(_CHANNELS), dtype="float32") for f in (normal, positive))
     moments = {"scale": above_zero, "offset": any_sign, "mean": any_sign, "variance": above_zero}
     return Call("FusedBatchNormV3", {"x": x, **moments, "is_training": training})
+
+
+def fused_normalization(
+    x: Any, scale: Any, offset: Any, mean: Any, variance: Any, is_training: bool, on_host: bool
+) -> Any:
+    import tensorflow as tf
+
+    if on_host:
+        given = (tf.cast(moment, x.dtype) for moment in (mean, variance, offset, scale))
+        return tf.nn.relu(tf.nn.batch_normalization(x, *given, 1e-4))
+    value = tf.compat.v1.AttrValue
+    attributes = {
+        "T": value(type=x.dtype.as_datatype_enum),
+        "U": value(type=tf.float32.as_datatype_enum),
+        "is_training": value(b=is_training),
+        "activation_mode": value(s=b"Relu"),
+    }
+    graph, inputs = tf.compat.v1.get_default_graph(), [x, scale, offset, mean, variance]
+    return graph.create_op("_FusedBatchNormEx", inputs, name="fused", attrs=attributes).outputs[0]
 
 
 # These spell each update as Keras does, since a graph pass looks for that very pattern.

@@ -21,9 +21,10 @@ SETUP_OPS = {"variable": "AssignVariableOp", "ref": "ScatterNdUpdate"}
 
 # The size of the terms that may cancel in an element, which widens its allowance:
 #   own      nothing cancels
+#   exact    the same, and the result is as precise as its own dtype, whatever the input's
 #   terms    the op is a sum of products: the same op on its inputs' absolute values
 #   typical  the result's root mean square, and at least 1
-Rounding = Literal["own", "terms", "typical"]
+Rounding = Literal["own", "exact", "terms", "typical"]
 Shape = tuple[int, ...]
 Arguments = dict[str, Any]
 
@@ -74,6 +75,7 @@ class Case:
     distribution: tuple[Any, ...] | None = None  # Of a random op: a name and its bounds.
     quick: tuple[str, ...] = ()  # The modes in which `--quick` runs it.
     always: bool = False  # It runs even where the op's other cases found no kernel.
+    raw_only: bool = False  # It calls a kernel as no script does, so no fix applies to it.
     fault: str = ""  # The reported fault that it looks for.
     reaches: tuple[str, ...] = ()  # Kernels that only a rewrite of its ops leads to.
     exposed: bool = False  # Returns every call's output, which keeps the device from fusing.
@@ -120,6 +122,8 @@ class Case:
 
     @property
     def size(self) -> int:
+        if self.distribution:
+            return math.prod(self.calls[0].arguments["shape"])
         return max((math.prod(item.shape) for item in self.inputs.values()), default=0)
 
     @property
