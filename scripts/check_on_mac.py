@@ -35,7 +35,9 @@ STEPS = (
     Step("Apple's shader compiler, and the tests on real Metal", (*REAL_METAL_TESTS, "--no-skips")),
     Step("Demo", (*COMMAND, "demo")),
     Step("The raw device", (*COMMAND, "parity-check"), (0, 1)),
-    Step("The reported faults, with the fixes", (*COMMAND, "parity-check", "--quick", "--with-fixes")),
+    Step(
+        "The reported faults, with the fixes", (*COMMAND, "parity-check", "--quick", "--with-fixes")
+    ),
 )
 
 
@@ -49,7 +51,10 @@ def run(step: Step) -> tuple[bool, str]:
             timeout=TIME_LIMIT,
         )
     except subprocess.TimeoutExpired as error:
-        return False, f"{(error.output or b'').decode(errors='replace')}\nNo end after {TIME_LIMIT} s."
+        return (
+            False,
+            f"{(error.output or b'').decode(errors='replace')}\nNo end after {TIME_LIMIT} s.",
+        )
     return result.returncode in step.good_codes, result.stdout.decode(errors="replace")
 
 

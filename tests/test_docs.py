@@ -13,7 +13,9 @@ PAGES = [support.ROOT / "README.md", *sorted((support.ROOT / "docs").glob("*.md"
 EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{index}")
     for page in PAGES
-    for index, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+    for index, code in enumerate(
+        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
+    )
 ]
 
 
@@ -56,7 +58,9 @@ def test_the_matrix_table_is_current():
 
 def test_every_variable_is_documented():
     sources = [*(support.ROOT / "tfmetal_compat").rglob("*.py")]
-    used = {name for path in sources for name in re.findall(r'"(TFMETAL_COMPAT\w*)"', path.read_text())}
+    used = {
+        name for path in sources for name in re.findall(r'"(TFMETAL_COMPAT\w*)"', path.read_text())
+    }
     assert not [name for name in used if f"`{name}`" not in page_text("api.md")]
 
 
