@@ -37,7 +37,11 @@ def build():
     import numpy as np
 
     keras = keras_modules.current()
-    layers = [keras.layers.Conv3D(2, 2), keras.layers.Flatten(), keras.layers.Dense(4, "relu")]
+    layers = [
+        keras.layers.Conv3D(2, 2, use_bias=False),
+        keras.layers.Flatten(),
+        keras.layers.Dense(4, "relu"),
+    ]
     model = keras.Sequential([keras.Input((2, 2, 2, 1)), *layers])
     model.compile(keras.optimizers.Adam(), "mse", jit_compile=False)
     return model, np.ones((2, 2, 2, 2, 1), "float32"), np.ones((2, 4), "float32")
@@ -59,7 +63,6 @@ def models(count):
         for _ in range(times):
             model, x, y = build()
             model.train_on_batch(x, y)
-            keras_modules.current().backend.clear_session()
         return held()
 
     before = train(max(int(count * WARM_UP), 1))

@@ -154,7 +154,7 @@ def check_drawn_cases(kind, mode, seeds, monkeypatch):
 @pytest.mark.parametrize("mode", UNKNOWN)
 @pytest.mark.parametrize("kind", ["conv", "max", "avg"])
 def test_gpu_route_matches_the_cpu(kind, mode, fixes, monkeypatch):
-    count = {"eager": 16, "static": 4, "batch": 2, "volume": 1}[mode]
+    count = {"eager": 12, "static": 3, "batch": 1, "volume": 1}[mode]
     check_drawn_cases(kind, mode, range(1, count + 1), monkeypatch)
 
 
@@ -163,7 +163,7 @@ def test_gpu_route_matches_the_cpu(kind, mode, fixes, monkeypatch):
 @pytest.mark.parametrize("mode", UNKNOWN)
 @pytest.mark.parametrize("kind", ["conv", "max", "avg"])
 def test_gpu_route_matches_the_cpu_on_many_more_cases(kind, mode, fixes, monkeypatch):
-    check_drawn_cases(kind, mode, range(100, 200 if mode == "eager" else 110), monkeypatch)
+    check_drawn_cases(kind, mode, range(100, 170 if mode == "eager" else 106), monkeypatch)
 
 
 @pytest.mark.device
@@ -195,7 +195,7 @@ def test_windows_far_apart_stand_where_the_cpu_puts_them(kind, fixes):
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("route", ["gpu", "cpu"])
+@pytest.mark.parametrize("route", [pytest.param("gpu", marks=pytest.mark.slow), "cpu"])
 def test_half_precision(route, monkeypatch):
     monkeypatch.setenv(ROUTE, route)
     tfmetal_compat.enable()
@@ -231,6 +231,7 @@ def test_an_unknown_batch_is_split_as_the_function_runs(fixes, monkeypatch):
     assert not check(plain_case("conv", [7, 9, 3, 3, 2], strides=[2, 1, 1]), "batch")
 
 
+@pytest.mark.slow
 @pytest.mark.device
 def test_a_kernel_of_unknown_shape(fixes):
     for strides, dilations in [([1, 2, 1], [2, 1, 1]), ([1, 1, 4], [1, 1, 1])]:

@@ -60,7 +60,6 @@ def compare_layouts(network):
     return run
 
 
-@pytest.mark.matrix
 @pytest.mark.device
 def test_a_unet_runs_on_the_gpu(fixes):
     run = compare_layouts(unet)

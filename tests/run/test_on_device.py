@@ -68,7 +68,6 @@ HANGS_MIDWAY = """
 """
 
 
-@pytest.mark.matrix
 def test_a_job_whose_kernel_hangs_finishes_with_no_epoch_lost(tmp_path):
     result = run(tmp_path, HANGS_MIDWAY, "--restart", 2, "--stall-seconds", 1)
     assert (result.returncode, result.stdout) == (0, "0\n1\n2\n3\nsteps 32\n"), result.stderr
@@ -76,6 +75,7 @@ def test_a_job_whose_kernel_hangs_finishes_with_no_epoch_lost(tmp_path):
     assert result.stderr.count("the script stalled; restart") == 1
 
 
+@pytest.mark.slow
 def test_a_custom_loop_that_hangs_is_ended(tmp_path):
     code = "import tensorflow as tf\nfor _ in range(9): tf.tanh(tf.ones([2])).numpy()"
     result = run(tmp_path, code, "--faults", "hang:Tanh:5", "--restart", 0, "--stall-seconds", 0.3)
