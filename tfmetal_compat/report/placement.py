@@ -28,9 +28,12 @@ def as_text(placement: dict[str, Any]) -> str:
 
 def _listed(counts: dict[str, int], indent: int) -> list[str]:
     text = " ".join(f"{name}\0{count}," for name, count in counts.items()).rstrip(",")
-    margin = " " * indent
-    lines = textwrap.wrap(text, _WIDTH, initial_indent=margin, subsequent_indent=margin)
-    return [line.replace("\0", " ") for line in lines]
+    return [line.replace("\0", " ") for line in _wrapped(text, indent)]
+
+
+def _wrapped(text: str, indent: int) -> list[str]:
+    lines = textwrap.wrap(text, _WIDTH - indent, break_on_hyphens=False)
+    return [" " * indent + line for line in lines]
 
 
 def _fixes(fixes: dict[str, dict[str, Any]]) -> list[str]:
@@ -40,4 +43,7 @@ def _fixes(fixes: dict[str, dict[str, Any]]) -> list[str]:
         if fix["fired"]:
             lines.append(f"  {name:<17}{fix['fired']:>6}{route}")
     unused = [name for name, fix in fixes.items() if not fix["fired"]]
-    return lines + ([f"  on, but replaced no op: {', '.join(unused)}"] if unused else [])
+    if unused:
+        text = f"on, but replaced no op: {', '.join(unused)}"
+        lines += _wrapped(text, 2)
+    return lines
