@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.model.support import LOST_RELU, check, export, faults, keras, layers_of, mlp, named, sgd
+from tfmetal_compat import keras_modules
 
 pytestmark = pytest.mark.device
 
@@ -186,9 +187,43 @@ def test_a_gradient_fault_in_an_lstm():
     k = keras()
     embedding, lstm = k.layers.Embedding(3, 4), k.layers.LSTM(4, name="lstm")
     model = k.Sequential([k.Input((4,)), embedding, lstm, k.layers.Dense(1)])
-    lstm._could_use_gpu_kernel = True  # As on a Mac: Keras 2 then makes a call of the whole loop.
     with faults("noise", "scale:TanhGrad"):
         assert named(check(model)) == {("lstm", ("TanhGrad",))}
+
+
+@pytest.mark.matrix
+def test_a_loop_that_the_gpu_swaps_for_another_kernel(monkeypatch):
+    """Keras 2 has Grappler put `gpu_lstm` in the loop's place. The simulator has no CudnnRNN."""
+    import tensorflow as tf
+
+    k = keras()
+    if keras_modules.is_keras3(k):
+        pytest.skip("Keras 3 chooses the kernel while it traces.")
+    source, factor = keras_modules.source_module(k, "layers.rnn.lstm"), [1.0]
+
+    def gpu_lstm(**arguments):
+        *values, runtime = source.standard_lstm(**arguments, zero_output_for_mask=False)
+        return (*(tf.tanh(value) * 0 + value * factor[0] for value in values), runtime)
+
+    def model():
+        lstm = k.layers.LSTM(3, name="lstm")
+        lstm._could_use_gpu_kernel = True
+        return k.Sequential([k.Input((3, 2)), lstm, k.layers.Dense(1)])
+
+    monkeypatch.setattr(source, "gpu_lstm", gpu_lstm)
+    with faults("noise"):
+        assert check(model()).ok
+        factor[0] = 1.01
+        (culprit,) = check(model()).culprits
+    assert culprit.layer == "lstm" and {"predict", "backward"} <= set(culprit.phases)
+
+
+def test_layers_that_all_fall_back_have_not_passed():
+    k = keras()
+    report = check(
+        k.Sequential([k.Input((4,), dtype="float64"), k.layers.Dense(2, dtype="float64")])
+    )
+    assert report.exit_code == 3 and "MatMul" in [item.op for item in report.fallbacks]
 
 
 def test_a_wrong_optimizer_or_loss_is_no_layer_s_fault():

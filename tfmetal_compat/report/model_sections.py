@@ -15,6 +15,9 @@ def sections(report: ModelReport) -> list[Section]:
         dict.fromkeys(r.layer or "" for r in report.results if r.status == "unsupported")
     )
     notes = [f"The GPU could not be checked on {some(refused)}."] if refused else []
+    chains = (getattr(culprit, "layers", ()) for culprit in report.culprits)
+    if across := [" + ".join(layers) for layers in chains if len(layers) > 1]:
+        notes.append(f"The GPU fuses across layers: {some(across)}.")
     found = [
         Section("Error by layer", html=layer_plot.figure(report.layers)),
         Section("From end to end (information, not a verdict)", _end_to_end(report)),

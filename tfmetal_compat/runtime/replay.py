@@ -60,12 +60,17 @@ class Function:
         self._needs = needs
         context.ensure_initialized()
         functions.register(definition)
-        weakref.finalize(self, functions.remove, self.name).atexit = False
+        self._removal = weakref.finalize(self, functions.remove, self.name)
+        self._removal.atexit = False
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         options = context.context().function_call_options
         attrs = ("executor_type", "", "config_proto", options.config_proto_serialized)
-        return _execute(self.name, self._outputs, inputs, attrs)
+        try:
+            return _execute(self.name, self._outputs, inputs, attrs)
+        except tf.errors.OpError:
+            self._removal.detach()  # Its part on the other device may still be running.
+            raise
 
 
 def group_function(

@@ -99,7 +99,9 @@ class Findings:
             side = "backward" if phase in (results.BACKWARD, results.UPDATE) else "forward"
             if excess is not None:
                 found[path] = replace(layer, **{side: max(excess, getattr(layer, side) or 0)})  # type: ignore[arg-type]
-        return list(found.values())
+        # Training has every layer in its place; inference leaves out such as Dropout.
+        trained = [path for path, phase, _ in self._results if phase == results.FORWARD]
+        return [found[path] for path in _joined(trained, list(found))]
 
 
 def _joined(first: Sequence[str], second: Sequence[str]) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tfmetal_compat.errors import EXIT_NOTHING_CHECKED
 from tfmetal_compat.parity.results import Culprit, Report
 
 # The parts of a training step that belong to no layer.
@@ -92,6 +93,14 @@ class ModelReport(Report):
     # The loss of inference on the user's labelled data: {"gpu": ..., "cpu": ...}.
     loss: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        """A loss and an optimizer on the GPU prove nothing about layers that all fell back."""
+        code = super().exit_code
+        passed = {result.layer for result in self.results if result.status == "pass"}
+        reached = self.with_fixes or passed - {LOSS, OPTIMIZER}
+        return code if code or reached else EXIT_NOTHING_CHECKED
 
     def _repr_html_(self) -> str:
         from tfmetal_compat.report import model_sections, parity_html
