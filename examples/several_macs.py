@@ -72,7 +72,8 @@ def work(workers, index):
     kernel, bias = model.layers[-1].get_weights()
     (local,) = strategy.experimental_local_results(getattr(hidden.kernel, "_value", hidden.kernel))
     report = {"worker": index, "device": local.device, "loss": loss}
-    print(json.dumps({**report, "last_layer": [*kernel[:, 0].tolist(), *bias.tolist()]}))
+    report["last_layer"] = [*kernel[:, 0].tolist(), *bias.tolist()]
+    print(json.dumps(report) + "\n", end="", flush=True)  # One write, so that lines do not mix.
 
 
 def launch_locally(count):

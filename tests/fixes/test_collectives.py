@@ -1,5 +1,6 @@
 """Real workers in processes of their own, joined over loopback."""
 
+import functools
 import json
 
 import pytest
@@ -16,26 +17,29 @@ def run_workers(count, **variables):
     return support.python(EXAMPLE, "--local", count, env=support.simulated(**variables))
 
 
-def reports(count, **variables):
-    result = run_workers(count, **variables)
+@functools.cache
+def reports(count, legacy_keras):
+    result = run_workers(count, TF_USE_LEGACY_KERAS=legacy_keras)
     assert result.returncode == 0, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
-@pytest.mark.parametrize(
-    "legacy",
-    [pytest.param("0", marks=pytest.mark.matrix), pytest.param("1", marks=pytest.mark.slow)],
-)
-def test_two_workers_end_with_the_weights_of_one(legacy):
-    if legacy == "1" and not environment.installed_version("tf_keras"):
-        pytest.skip("tf_keras is not installed")
-    first, second = reports(2, TF_USE_LEGACY_KERAS=legacy)
-    (alone,) = reports(1, TF_USE_LEGACY_KERAS=legacy)
+@pytest.mark.matrix
+def test_two_workers_learn_on_their_gpus_and_agree():
+    first, second = reports(2, "0")
     assert {first["worker"], second["worker"]} == {0, 1}
     assert "GPU:0" in first["device"] and "GPU:0" in second["device"]
     assert first["last_layer"] == second["last_layer"]
-    assert first["last_layer"] == pytest.approx(alone["last_layer"], abs=1e-5)
-    assert alone["loss"] < 0.2  # Predicting zero gives 0.5.
+    assert first["loss"] < 0.2  # Predicting zero gives 0.5.
+
+
+@pytest.mark.parametrize("legacy_keras", ["0", pytest.param("1", marks=pytest.mark.slow)])
+def test_two_workers_end_with_the_weights_of_one(legacy_keras):
+    if legacy_keras == "1" and not environment.installed_version("tf_keras"):
+        pytest.skip("tf_keras is not installed")
+    (alone,) = reports(1, legacy_keras)
+    for worker in reports(2, legacy_keras):
+        assert worker["last_layer"] == pytest.approx(alone["last_layer"], abs=1e-5)
 
 
 def test_without_the_fix_the_workers_fail():
