@@ -52,7 +52,8 @@ def test_quick_names_the_faults_of_the_plugin(tmp_path):
 
 
 def test_an_abort_and_a_hang_are_results_and_the_run_goes_on():
-    done, report = report_of("abort:Erf,hang:Floor", "--op", "Erf,Floor,Sign", "--timeout", "4")
+    options = ("--op", "Erf,Floor,Sign", "--timeout", "3", "--with-fixes")
+    done, report = report_of("abort:Erf,hang:Floor", *options)
     assert done.returncode == 1
     found = {culprit["ops"][0]: culprit["status"] for culprit in report["culprits"]}
     assert found == {"Erf": "crash", "Floor": "timeout"}

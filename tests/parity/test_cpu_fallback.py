@@ -14,6 +14,8 @@ pytestmark = pytest.mark.device(faults=[], TFMETAL_COMPAT_ROUTE="stock")
 
 @contextlib.contextmanager
 def planted(fault, tmp_path, monkeypatch):
+    import tensorflow  # noqa: F401  (It loads the simulator.)
+
     monkeypatch.setenv(settings.CACHE, str(tmp_path))
     simulator.set_faults([fault])
     try:
@@ -72,11 +74,11 @@ def test_a_recorded_culprit_is_routed_around(tmp_path, monkeypatch, fault, ops, 
         assert statuses(case, modes) <= {"pass", "cpu"}
 
 
-@pytest.mark.parametrize(
-    ("op", "function"), [("Square", lambda x: x * x), ("Mul", lambda x: x / 4.0)]
-)
-def test_grappler_does_not_bring_the_culprit_back(tmp_path, monkeypatch, op, function):
+@pytest.mark.parametrize("op", ["Square", "Mul"])
+def test_grappler_does_not_bring_the_culprit_back(tmp_path, monkeypatch, op):
     import tensorflow as tf
+
+    function = {"Square": lambda x: x * x, "Mul": lambda x: x / 4.0}[op]
 
     def in_a_graph():
         return float(tf.function(lambda x: function(x), autograph=False)(tf.constant(8.0)))

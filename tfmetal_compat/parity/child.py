@@ -23,7 +23,8 @@ from tfmetal_compat.runtime import executed
 DECLINED = re.compile(
     "No OpKernel was registered|No registered '.*' OpKernel|Could not find device for node"
     "|Cannot assign a device|Could not satisfy explicit device|Trying to access resource"
-    "|OpKernel '.*' has constraint on attr|could not find registered platform|Could not find compiler for platform"
+    "|OpKernel '.*' has constraint on attr"
+    "|could not find registered platform|Could not find compiler for platform"
     r"|only supports? (the )?ND?HWC",
     re.IGNORECASE,
 )
@@ -104,7 +105,9 @@ def _run_and_place(job: Job, expected: execution.Expectation) -> Finding:
         try:
             finding = judging.judge(job, expected, execution.on_device(job, expected.inputs))
         except execution.REFUSALS as error:
-            status = "unsupported" if DECLINED.search(str(error)) else "error"
+            # Raw, an error from Python means that this TensorFlow cannot express the case.
+            unbuilt = settings.mode() == "off" and not isinstance(error, tf.errors.OpError)
+            status = "unsupported" if unbuilt or DECLINED.search(str(error)) else "error"
             finding = Finding(job, job.result(status, message=_sentence(error)))
     placed = _placements.get(key) or {(node.op, node.device) for node in record.nodes}
     result = finding.result

@@ -164,6 +164,7 @@ def fused_normalization(
     attributes = {
         "T": value(type=x.dtype.as_datatype_enum),
         "U": value(type=tf.float32.as_datatype_enum),
+        "num_side_inputs": value(i=0),
         "is_training": value(b=is_training),
         "activation_mode": value(s=b"Relu"),
     }

@@ -99,8 +99,8 @@ def _rankings() -> Iterator[Case]:
         yield from cases_of(op, samples)
     tops = {"small": (SMALL_SHAPE, 5), "one": (SMALL_SHAPE, 1), "large": ((331, 199), 199)}
     samples = {label: {"input": untied(*shape), "k": k} for label, (shape, k) in tops.items()}
-    for op in ("TopK", "TopKV2"):
-        yield from cases_of(op, samples, gradient=["small"])
+    yield from cases_of("TopKV2", samples, gradient=["small"])
+    yield from cases_of("TopK", samples, modes=("eager",))  # Graphs no longer admit it.
     guesses = {
         label: {"predictions": untied(rows, 7), "targets": indices(7, rows), "k": 3}
         for label, rows in (("small", 37), ("large", 65_539))
