@@ -32,12 +32,14 @@ spent = []
 def timed(step, load, path):
     def untimed_load(path):
         start = time.perf_counter()
-        load(path)
+        handle = load(path)
         spent.append(start - time.perf_counter())
+        return handle
 
     start = time.perf_counter()
-    plugin_guard._load(step, untimed_load, path)
+    handle = plugin_guard._load(step, untimed_load, path)
     spent.append(time.perf_counter() - start)
+    return handle
 
 start = time.perf_counter()
 with plugin_loading.intercepted(timed):
@@ -46,14 +48,15 @@ print(sum(spent), time.perf_counter() - start)
 """
 
 
-def seconds(env: dict[str, str], runs: int, *options: str) -> float:
-    times = []
+def seconds(env: dict[str, str], runs: int, *options: str) -> tuple[float, float]:
+    """The median wall time, and the mean CPU time of the doctor and its children."""
+    times, cpu_before = [], sum(os.times()[2:4])
     for _ in range(runs):
         start = time.perf_counter()
         command = [sys.executable, "-m", "tfmetal_compat", "doctor", *options]
         subprocess.run(command, env=env, cwd=ROOT, stdout=subprocess.DEVNULL, check=True)
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median(times), (sum(os.times()[2:4]) - cpu_before) / runs
 
 
 def main() -> int:
@@ -71,14 +74,14 @@ def main() -> int:
     facts = environment.describe()
     device = "real device" if sys.platform == "darwin" else "simulated device"
     print(f"{facts['os']}, {os.cpu_count()} cores, TensorFlow {facts['tensorflow']}, {device}")
-    for label, figure, target in figures:
+    for label, (figure, cpu), target in figures:
         verdict = "met" if figure <= target else "MISSED"
-        print(f"{label:44}{figure:6.2f} s  target {target} s: {verdict}")
+        print(f"{label:44}{figure:6.2f} s ({cpu:5.2f} s CPU), target {target} s: {verdict}")
     guard, whole = map(float, timing.split())
     print(
         f"plugin-guard on a working setup: {guard * 1000:.0f} ms, {guard / whole:.1%} of the import"
     )
-    return int(any(figure > target for _, figure, target in figures))
+    return int(any(figure > target for _, (figure, _), target in figures))
 
 
 if __name__ == "__main__":
