@@ -70,15 +70,15 @@ def fills_its_range(calls, law):
 
 def has_its_moments(calls, law):
     # The second draw may share the first one's seed.
-    values = np.concatenate([calls[-1][0], *calls[-1][2:]]).astype("float64")
-    values -= (law["low"] + law["high"]) / 2
-    values /= law["spread"]
-    size, kurtosis, squares = values.size, law["kurtosis"], values * values
-    for name, found, expected, variance in (
-        ("mean", values.mean(), 0, 1),
-        ("variance", squares.mean(), 1, kurtosis - 1),
-        ("fourth moment", squares @ squares / size, kurtosis, 200),
-        ("correlation of neighbours", values[1:] @ values[:-1] / size, 0, 1),
+    sums, size, kurtosis = np.zeros(4), 0, law["kurtosis"]
+    for draw in [calls[-1][0], *calls[-1][2:]]:
+        x = (draw.astype("float64") - (law["low"] + law["high"]) / 2) / law["spread"]
+        squares = x * x
+        sums += [x.sum(), squares.sum(), squares @ squares, x[1:] @ x[:-1]]
+        size += x.size
+    names = ("mean", "variance", "fourth moment", "correlation of neighbours")
+    for name, found, expected, variance in zip(
+        names, sums / size, (0, 1, kurtosis, 0), (1, kurtosis - 1, 200, 1)
     ):
         allowed = 6 * (variance / size) ** 0.5 + 8 * law["epsilon"] * max(expected, 1)
         if not abs(found - expected) <= allowed:

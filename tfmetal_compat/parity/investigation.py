@@ -94,9 +94,8 @@ class Investigation:
         if not case.composite:
             self._examined.add(case.ops[0])
         if finding.result.failed:
-            new = case.ops not in self._wrong
             blamed = self._blame(examiner, finding)
-            if new and blamed == case.ops and not case.composite:
+            if blamed == case.ops and not case.composite:
                 self._look_for_late_onset(examiner, finding)
             self._convict(finding, blamed)
             return
@@ -141,6 +140,7 @@ class Investigation:
         for part in self._parts(examiner, job, sorted(involved - self._examined)):
             found = self._attempt(examiner, part, confirm=not finding.confirmed)
             if found is not None and found.result.failed:
+                self._look_for_late_onset(examiner, found)
                 self._convict(found, part.case.ops)
                 return part.case.ops
         if known:
@@ -185,7 +185,8 @@ class Investigation:
     def _look_for_late_onset(self, examiner: Examiner, failure: Finding) -> None:
         """If what passed before fails now, the op goes wrong with the number of its calls."""
         case = failure.job.case
-        if failure.result.status != "mismatch" or case.holders != {"tensor"} or case.distribution:
+        repeatable = case.holders == {"tensor"} and not case.distribution
+        if case.ops in self._wrong or failure.result.status != "mismatch" or not repeatable:
             return
         passed = (f for f in self.findings if f.job.case.ops == case.ops and not f.result.failed)
         first = next(passed, None)

@@ -80,7 +80,8 @@ def _inputs_there(job: Job, inputs: Arrays, comparison: Comparison) -> str:
 
 
 def _judge_draws(job: Job, calls: list[list[Any]]) -> Finding:
-    calls = [[draw.astype("float32") if job.dtype in FLOATS else draw for draw in c] for c in calls]
+    if job.dtype in FLOATS[1:]:
+        calls = [[draw.astype("float32") for draw in draws] for draws in calls]
     size = calls[0][0].size
     for check in distributions.CHECKS:
         problem = check(calls, distributions.law_of(job))

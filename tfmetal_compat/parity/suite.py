@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tfmetal_compat import environment, settings
 from tfmetal_compat.errors import InputError
@@ -13,6 +13,7 @@ from tfmetal_compat.parity import culprits, selection
 from tfmetal_compat.parity.cure import CureCheck
 from tfmetal_compat.parity.examiner import DEFAULT_TIMEOUT, Examiner
 from tfmetal_compat.parity.investigation import Investigation, Progress
+from tfmetal_compat.parity.jobs import Job
 from tfmetal_compat.parity.results import Report
 
 _PROCESSES = 2  # More would only queue for the one GPU.
@@ -48,46 +49,51 @@ def check_ops(
     environment.tensorflow_folder()
     env = os.environ if env is None else env
 
+    # The child describes itself, once it has started.
+    facts = {**environment.describe(), "simulated_faults": _simulated_faults(env)}
+    subject = ", ".join(names) or ("quick op suite" if quick else "op suite")
+    report = Report(environment=facts, subject=subject, with_fixes=with_fixes, seed=seed)
     began = time.monotonic()
     count = 1 if quick or len(cases) < _CASES_FOR_TWO_PROCESSES else _PROCESSES
-    with contextlib.ExitStack() as children:
-        examiners = [Examiner(env, with_fixes=with_fixes, timeout=timeout) for _ in range(count)]
-        for examiner in examiners:
-            children.enter_context(examiner.worker)
-        cure = CureCheck(Examiner(env, with_fixes=True, timeout=timeout))
-        children.callback(cure.close)
-        # With a core to spare, the fixes are tried alongside.
-        alongside = count == 1 and not with_fixes
+    examiners = [Examiner(env, with_fixes=with_fixes, timeout=timeout) for _ in range(count)]
+    cure = CureCheck(Examiner(env, with_fixes=True, timeout=timeout))
+    alongside = count == 1 and not with_fixes  # With a core to spare, the fixes are tried early.
+    with _noting_interruption(report), contextlib.closing(cure):
         if alongside and quick and not names:
             cure.warm_up()
-        device = examiners[0].start()
-        jobs = selection.jobs_for(cases, device, quick=quick, with_fixes=with_fixes, seed=seed)
-        investigation = Investigation(
-            examiners, device, progress, cure.begin if alongside else None
-        )
-        subject = ", ".join(names) or ("quick op suite" if quick else "op suite")
-        report = Report([], [], device.environment, subject, with_fixes, seed=seed)
-        with _noting_interruption(report):
-            investigation.run(jobs)
-        for examiner in examiners:
-            examiner.worker.close()
-
-        order = {job.name: position for position, job in enumerate(jobs)}
-        findings = sorted(investigation.findings, key=lambda f: order.get(f.job.name, len(order)))
-        report.results = [finding.result for finding in findings]
-        report.skipped = sorted(investigation.skipped)
-        report.culprits = culprits.culprits_of(findings, with_fixes)
-        if not (names or quick or report.interrupted):
+        with contextlib.ExitStack() as children:
+            for examiner in examiners:
+                children.enter_context(examiner.worker)
+            device = examiners[0].start()
+            report.environment = device.environment
+            jobs = selection.jobs_for(cases, device, quick=quick, with_fixes=with_fixes, seed=seed)
+            search = Investigation(examiners, device, progress, cure.begin if alongside else None)
+            try:
+                search.run(jobs)
+            finally:
+                _fill(report, search, jobs)
+        if not (names or quick):
             report.uncovered = selection.uncovered(device, report.results)
-        with _noting_interruption(report):
-            for culprit, failures in zip(report.culprits, culprits.evidence(findings).values()):
-                if with_fixes or report.interrupted:
-                    break
-                if progress:
-                    progress(len(jobs), len(jobs), f"trying the import on {culprit.name}")
-                culprit.cured = cure.cures(failures)
+        failures = culprits.evidence(search.findings)
+        for culprit in () if with_fixes else report.culprits:
+            if progress:
+                progress(len(jobs), len(jobs), f"trying the import on {culprit.name}")
+            culprit.cured = cure.cures(failures[culprit.ops])
     report.seconds = round(time.monotonic() - began, 1)
     return report
+
+
+def _fill(report: Report, search: Investigation, jobs: Sequence[Job]) -> None:
+    order = {job.name: position for position, job in enumerate(jobs)}
+    findings = sorted(search.findings, key=lambda found: order.get(found.job.name, len(order)))
+    report.results = [finding.result for finding in findings]
+    report.skipped = sorted(search.skipped)
+    report.culprits = culprits.culprits_of(findings, report.with_fixes)
+
+
+def _simulated_faults(env: Mapping[str, str]) -> list[str] | None:
+    faults = env.get(settings.SIMULATED_FAULTS)
+    return None if faults is None else [f for f in settings.split_names(faults) if f != "none"]
 
 
 @contextlib.contextmanager

@@ -41,7 +41,10 @@ def tally(report: Report) -> str:
     counts = sorted(report.counts.items(), key=lambda item: item[0] != "pass")
     parts = [f"{count:,} {words[status]}" for status, count in counts if count]
     parts += [f"{len(report.skipped):,} skipped"] * bool(report.skipped)
-    return f"{count_of(len(report.results), 'case')} in {report.seconds:.0f} s: {', '.join(parts)}"
+    total = f"{count_of(len(report.results), 'case')} in {report.seconds:.0f} s"
+    return f"{total}: {', '.join(parts)}" if parts else total
+        ": "
+    )
 
 
 def verdict(report: Report) -> str:

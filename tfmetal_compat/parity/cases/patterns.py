@@ -22,6 +22,7 @@ from tfmetal_compat.parity.cases.spec import (
 
 _PLANE: Arguments = {"strides": [1, 1, 1, 1], "padding": "SAME"}
 _CHANNELS = 9
+_NORMALIZED = 12  # A fused batch normalization takes channels in fours.
 
 
 def _spread(*shape: int) -> Any:
@@ -93,7 +94,7 @@ def _after_product(head: Call, label: str) -> Iterator[Case]:
             "modes": MODES if usual and bias == "BiasAdd" else ("graph",),
             "quick": ("graph",) if usual and (bias == "BiasAdd" or head.op == "MatMul") else (),
         }
-        yield chain(label, calls, **options)
+        yield chain(label, calls, repeats=32 if usual else 1, **options)
         rarer = _RARER_ACTIVATIONS if usual and options["reaches"] else ()
         for name in (*_ACTIVATIONS, *rarer):
             case = chain(label, [*calls, _activation(name)], **options)
@@ -105,8 +106,11 @@ def _after_product(head: Call, label: str) -> Iterator[Case]:
 
 
 def _around_normalization() -> Iterator[Case]:
-    image = (2, 5, 7, _CHANNELS)
-    convolution, relu = Call("Conv2D", _HEADS["Conv2D"]["small"]), _activation("Relu")
+    image = (2, 5, 7, _NORMALIZED)
+    convolution, relu = (
+        Call("Conv2D", _image((2, 5, 7, 3), (2, 2, 3, _NORMALIZED))),
+        _activation("Relu"),
+    )
     shortcut = Call("AddV2", {"x": Marker.PREVIOUS, "y": normal(*image)})
     for label, training in (("small", False), ("training", True)):
         first = _normalization(_spread(*image), training)
@@ -115,10 +119,10 @@ def _around_normalization() -> Iterator[Case]:
         yield chain(label, [first, shortcut, relu], reaches=("_FusedBatchNormEx",))
         yield chain(label, [convolution, later], outputs=1)
         yield chain(label, [convolution, later, relu])
-    large = _normalization(_spread(1, 83, 89, _CHANNELS), training=True)
+    large = _normalization(_spread(1, 83, 89, _NORMALIZED), training=True)
     yield chain("large", [large, relu], reaches=("_FusedBatchNormEx",), dtypes=FLOATS[:1])
     # Not every graph pass makes this kernel from the chains above.
-    for label, shape in (("small", image), ("large", (1, 83, 89, _CHANNELS))):
+    for label, shape in (("small", image), ("large", (1, 83, 89, _NORMALIZED))):
         arguments = _normalization(_spread(*shape), training=False).arguments
         yield Case(
             f"_FusedBatchNormEx/{label}",
@@ -147,7 +151,7 @@ def _activation(op: str) -> Call:
 
 
 def _normalization(x: Any, training: bool) -> Call:
-    any_sign, above_zero = (replace(f(_CHANNELS), dtype="float32") for f in (normal, positive))
+    any_sign, above_zero = (replace(f(_NORMALIZED), dtype="float32") for f in (normal, positive))
     moments = {"scale": above_zero, "offset": any_sign, "mean": any_sign, "variance": above_zero}
     return Call("FusedBatchNormV3", {"x": x, **moments, "is_training": training})
 
