@@ -79,7 +79,7 @@ def _condition(failures: list[Finding], passes: list[Finding]) -> str:
     dtypes = list(dict.fromkeys(f.job.dtype for f in sorted(failures, key=_dtype_order)))
     if first.call > 1:
         when = "after many calls" if first.late else f"from call {first.call} on"
-        return f"{when}; {_MODE_NAMES[first.job.mode]}; {first.job.dtype}"
+        return f"{when}; seen {_MODE_NAMES[first.job.mode]}, in {first.job.dtype}"
     parts = [" and ".join(_MODE_NAMES[mode] for mode in modes), ", ".join(dtypes)]
     if any(f.job.mode not in modes and f.job.dtype in dtypes for f in passes):
         parts[0] += " only"

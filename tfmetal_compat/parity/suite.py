@@ -79,6 +79,10 @@ def check_ops(
             if progress:
                 progress(len(jobs), len(jobs), f"trying the import on {culprit.name}")
             culprit.cured = cure.cures(failures[culprit.ops])
+        incurable = {c.ops[0] for c in report.culprits if len(c.ops) == 1 and not c.cured}
+        for chain in report.culprits:  # One of its ops stays wrong, so the chain cannot tell.
+            if not (with_fixes or chain.cured) and chain.ops[1:] and incurable & set(chain.ops):
+                chain.cured = None
     report.seconds = round(time.monotonic() - began, 1)
     return report
 

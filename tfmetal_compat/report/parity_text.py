@@ -43,8 +43,6 @@ def tally(report: Report) -> str:
     parts += [f"{len(report.skipped):,} skipped"] * bool(report.skipped)
     total = f"{count_of(len(report.results), 'case')} in {report.seconds:.0f} s"
     return f"{total}: {', '.join(parts)}" if parts else total
-        ": "
-    )
 
 
 def verdict(report: Report) -> str:
