@@ -52,8 +52,11 @@ def _report_errors(leave: Any) -> None:
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         _hide_our_frames(error, set())
-        leave(ERROR_FILE, "".join(traceback.format_exception(kind, error, error.__traceback__)))
-        previous(kind, error, error.__traceback__)
+        trace = error.__traceback__
+        # Formatting imports modules, after which Python would forget to die of the Ctrl-C.
+        lines = [] if kind is KeyboardInterrupt else traceback.format_exception(kind, error, trace)
+        leave(ERROR_FILE, "".join(lines))
+        previous(kind, error, trace)
 
     sys.excepthook = hook
 
