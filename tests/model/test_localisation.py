@@ -212,7 +212,8 @@ def test_a_loop_that_the_gpu_swaps_for_another_kernel(monkeypatch):
 
     monkeypatch.setattr(source, "gpu_lstm", gpu_lstm)
     with faults("noise"):
-        assert check(model()).ok
+        healthy = check(model())
+        assert healthy.ok and not healthy.counts["unsupported"]
         factor[0] = 1.01
         (culprit,) = check(model()).culprits
     assert culprit.layer == "lstm" and {"predict", "backward"} <= set(culprit.phases)
@@ -229,8 +230,9 @@ def test_layers_that_all_fall_back_have_not_passed():
 def test_a_wrong_optimizer_or_loss_is_no_layer_s_fault():
     model = mlp()
     model.compile("adam", "mae")
-    with faults("scale:Sqrt", "scale:Abs"):
-        assert named(check(model)) == {("(optimizer)", ("Sqrt",)), ("(loss)", ("Abs",))}
+    op = "Sqrt" if keras_modules.is_keras3(keras()) else "ResourceApplyAdam"
+    with faults(f"scale:{op}", "scale:Abs"):
+        assert named(check(model)) == {("(optimizer)", (op,)), ("(loss)", ("Abs",))}
 
 
 def test_half_precision_has_its_own_allowance():
@@ -290,7 +292,7 @@ def test_weights_that_learned_without_their_relu_are_recognised():
 def test_a_reproduction_fails_with_the_fault_and_passes_without(fault):
     k = keras()
     conv = k.layers.Conv2D(2, 2, data_format="channels_first")
-    name = 'a\'"""\\\nraise SystemExit #'
+    name = 'a\'"""\\\nraise SystemExit #' if keras_modules.is_keras3(k) else "a"
     dense = k.layers.Dense(8, activation="relu", name=name)
     with faults(fault):
         (culprit,) = check(

@@ -21,9 +21,3 @@ FIXES = (
     Fix("channels-first", "The CPU refuses channels-first ops that fall back to it."),
     Fix("collectives", "The plugin has no kernels for communication between workers."),
 )
-
-import importlib.util  # noqa: E402
-
-FIXES = tuple(  # type: ignore[assignment]
-    fix for fix in FIXES if importlib.util.find_spec(f"{__name__}.{fix.name.replace('-', '_')}")
-)
