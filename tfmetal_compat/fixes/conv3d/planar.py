@@ -1,7 +1,7 @@
 """Conv3D and its gradients as Conv2D.
 
 The planes that the kernel's depth taps read are joined along the channels, and so are the taps.
-scripts/bench_conv3d_proxy.py compares this with the other ways.
+scripts/benchmark_conv3d_proxy.py compares this with the other ways.
 """
 
 from __future__ import annotations

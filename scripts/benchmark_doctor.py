@@ -1,6 +1,6 @@
 """Times the doctor from start to exit, and the plugin guard on a setup that works.
 
-    python scripts/bench_doctor.py
+    python scripts/benchmark_doctor.py
 
 On Linux the device is the simulator. Exits with 1 if a target is missed.
 """

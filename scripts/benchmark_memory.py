@@ -1,6 +1,6 @@
 """Whether the fixes make memory grow, over many steps and over many models.
 
-    python scripts/bench_memory.py            # on the simulator, unless a METAL device is installed
+    python scripts/benchmark_memory.py            # on the simulator, unless a METAL device is installed
 
 Each job runs in a process with the fixes and in one without. Growth is measured after a warm-up,
 with the C allocator's free memory given back, so that only what is still held counts.
@@ -72,7 +72,7 @@ def models(count):
 def growth(job, count, mode, env):
     path = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(ROOT)]))
     env = {**env, settings.MODE: mode, "PYTHONPATH": path}
-    outcome = isolation.call(f"scripts.bench_memory:{job}", count, timeout=None, env=env)
+    outcome = isolation.call(f"scripts.benchmark_memory:{job}", count, timeout=None, env=env)
     if not outcome.ok:
         sys.exit(f"{job} with {settings.MODE}={mode}: {outcome.message}\n{outcome.output}")
     return outcome.value

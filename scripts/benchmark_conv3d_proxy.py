@@ -2,7 +2,7 @@
 
 A proxy for Apple's GPU, which has no 3-D kernels to compare with. Needs PyTorch and CUDA:
 
-    python scripts/bench_conv3d_proxy.py
+    python scripts/benchmark_conv3d_proxy.py
 
 Every slice is a real copy, as it is under the plugin, and the work is cut into the same blocks.
 Both sides replay CUDA graphs, since a TensorFlow function runs no Python between its ops either.

@@ -1,6 +1,6 @@
 """Times `parity-check --simulate`, quick and full, and measures the memory of all its processes.
 
-    python scripts/parity_benchmark.py
+    python scripts/benchmark_parity.py
 
 It keeps to 2 cores. The one-time builds and trials are made first, and are not counted.
 """
