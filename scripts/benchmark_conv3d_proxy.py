@@ -19,7 +19,6 @@ from torch.nn import functional
 TARGET = 0.5
 WINDOW = 3
 CHANNELS = [(16, 16), (16, 32), (32, 32), (64, 32), (64, 64), (128, 64), (128, 128)]
-PRECISIONS = {"float32": False, "tf32": True}
 FLOOR = 16 * 2**20
 
 
@@ -180,24 +179,26 @@ def ratios(inputs, outputs, lowerings):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--autotune", action="store_true", help="cudnn.benchmark; takes minutes")
-    torch.backends.cudnn.benchmark = parser.parse_args().autotune
+    parser.add_argument("--tf32", action="store_true", help="use TF32, which Apple's GPUs lack")
+    parser.add_argument(
+        "--no-autotune", action="store_true", help="let cuDNN guess its algorithms; much quicker"
+    )
+    arguments = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("This benchmark needs a CUDA GPU.")
+    torch.backends.cudnn.benchmark = not arguments.no_autotune
+    torch.backends.cudnn.allow_tf32 = arguments.tf32
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     print("Speed over native conv3d, forward / backward. The package uses `stacked`.")
-    lowerings, worst = (stacked, summed, fanned), {}
-    for precision, tf32 in PRECISIONS.items():
-        torch.backends.cudnn.allow_tf32 = tf32
-        print(f"\n{precision:<12}" + "".join(f"{each.__name__:>14}" for each in lowerings))
-        for inputs, outputs in CHANNELS:
-            found = ratios(inputs, outputs, lowerings)
-            cells = "".join(f"{forward:7.2f} /{backward:5.2f}" for forward, backward in found)
-            print(f"{inputs:>4} to {outputs:<4}{cells}", flush=True)
-            worst[precision] = min(worst.get(precision, math.inf), *found[0])
-    print(f"\nWorst in float32: {worst['float32']:.2f} (target {TARGET}).")
-    print(f"Worst in TF32, which Apple's GPUs lack: {worst['tf32']:.2f}.")
-    return int(worst["float32"] < TARGET)
+    lowerings, worst = (stacked, summed, fanned), math.inf
+    print(f"{'channels':<12}" + "".join(f"{each.__name__:>14}" for each in lowerings))
+    for inputs, outputs in CHANNELS:
+        found = ratios(inputs, outputs, lowerings)
+        cells = "".join(f"{forward:7.2f} /{backward:5.2f}" for forward, backward in found)
+        print(f"{inputs:>4} to {outputs:<4}{cells}", flush=True)
+        worst = min(worst, *found[0])
+    print(f"Worst: {worst:.2f} (target {TARGET}).")
+    return int(worst < TARGET)
 
 
 if __name__ == "__main__":

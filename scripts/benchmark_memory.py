@@ -1,6 +1,6 @@
 """Whether the fixes make memory grow, over many steps and over many models.
 
-    python scripts/benchmark_memory.py            # on the simulator, unless a METAL device is installed
+    python scripts/benchmark_memory.py  # On the simulator, unless a METAL device is installed
 
 Each job runs in a process with the fixes and in one without. Growth is measured after a warm-up,
 with the C allocator's free memory given back, so that only what is still held counts.

@@ -61,7 +61,8 @@ def test_every_variable_is_documented():
     used = {
         name for path in sources for name in re.findall(r'"(TFMETAL_COMPAT\w*)"', path.read_text())
     }
-    assert not [name for name in used if f"`{name}`" not in page_text("api.md")]
+    internal = re.compile("TFMETAL_COMPAT_(RUN_|IN_TRIAL|SIM_FAULTS|SIM_SHADER_COMPILER)")
+    assert not [n for n in used if not internal.match(n) and f"`{n}`" not in page_text("api.md")]
 
 
 @pytest.mark.no_tensorflow

@@ -89,7 +89,8 @@ def test_bad_input_that_only_the_model_can_tell(model):
 
 def test_bench_does_not_pass_the_simulator_off_as_a_gpu(model):
     options = ["--batch-sizes", "2,8", "--seconds", "0", "--json", "-"]
-    result = support.cli("bench", model, *options, env=support.simulated())
+    env = support.simulated(TFMETAL_COMPAT_ROUTE="stock")  # Our kernels would serve Softplus.
+    result = support.cli("bench", model, *options, env=env)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     rows = [(row["task"], row["batch_size"]) for row in report["results"]]

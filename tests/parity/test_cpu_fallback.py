@@ -5,8 +5,7 @@ import contextlib
 import pytest
 
 import tfmetal_compat
-from tfmetal_compat import settings, simulator
-from tfmetal_compat.parity import record
+from tfmetal_compat import culprit_record, settings, simulator
 from tfmetal_compat.parity.results import Culprit
 
 pytestmark = pytest.mark.device(faults=[], TFMETAL_COMPAT_ROUTE="stock")
@@ -26,7 +25,7 @@ def planted(fault, tmp_path, monkeypatch):
 
 
 def route_around(*ops):
-    record._add_here([Culprit(ops, "mismatch")], with_fixes=False)
+    culprit_record._add_here([Culprit(ops, "mismatch")], with_fixes=False)
     tfmetal_compat.enable(only=["cpu-fallback"])
 
 
@@ -111,7 +110,9 @@ def test_an_activation_goes_to_our_kernel_and_stays_on_the_gpu(tmp_path, monkeyp
 
     from tfmetal_compat.runtime import executed
 
-    monkeypatch.setattr(record, "load", lambda: [record.Entry(("Relu",), "reroute")])
+    monkeypatch.setattr(
+        culprit_record, "load", lambda: [culprit_record.Entry(("Relu",), "reroute")]
+    )
     simulator.set_faults(["scale:Relu"])
     try:
         assert float(tf.nn.relu(1000.0)) > 1000

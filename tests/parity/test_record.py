@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from tfmetal_compat import environment, settings
+from tfmetal_compat import culprit_record, environment, settings
 from tfmetal_compat.errors import InputError
-from tfmetal_compat.parity import record
 from tfmetal_compat.parity.results import Culprit, Report
 
 pytestmark = pytest.mark.no_tensorflow
@@ -21,7 +20,7 @@ def plugin(tmp_path, monkeypatch):
 
 def add(*ops, cured=False, with_fixes=False):
     report = Report(culprits=[Culprit(ops, "mismatch", cured=cured)], with_fixes=with_fixes)
-    return {entry.ops: entry.route for entry in record.add(report)}
+    return {entry.ops: entry.route for entry in culprit_record.add(report)}
 
 
 def test_culprits_accumulate_and_move_to_plainer_routes():
@@ -35,26 +34,26 @@ def test_culprits_accumulate_and_move_to_plainer_routes():
 
 def test_it_lapses_when_the_plugin_changes(plugin):
     add("Exp")
-    assert [entry.ops for entry in record.load()] == [("Exp",)]
+    assert [entry.ops for entry in culprit_record.load()] == [("Exp",)]
     plugin.write_text("1.2.0")
-    assert [each.applies for each in record.in_environment(None, "records")] == [False]
-    assert len(record.in_environment(None, "clear")) == 1
-    assert record.records() == []
+    assert [each.applies for each in culprit_record.in_environment(None, "records")] == [False]
+    assert len(culprit_record.in_environment(None, "clear")) == 1
+    assert culprit_record.records() == []
 
 
 def test_it_lapses_when_tensorflow_changes(monkeypatch):
     add("Exp")
     monkeypatch.setattr(environment, "installed_version", lambda *names: "99.0")
-    assert record.load() == []
+    assert culprit_record.load() == []
 
 
 def test_a_simulated_record_never_reaches_a_real_device(monkeypatch):
     monkeypatch.setenv(settings.SIMULATED_FAULTS, "scale:Exp")
     add("Exp")
     monkeypatch.delenv(settings.SIMULATED_FAULTS)
-    assert record.records() == record.clear() == []
+    assert culprit_record.records() == culprit_record.clear() == []
     monkeypatch.setenv(settings.SIMULATED_FAULTS, "scale:Exp")
-    assert record.load()
+    assert culprit_record.load()
 
 
 @pytest.mark.parametrize(
@@ -65,7 +64,7 @@ def test_a_damaged_or_newer_record_is_ignored(tmp_path, damage):
     add("Exp")
     (path,) = (tmp_path / "cache/culprits").iterdir()
     path.write_text(json.dumps({**json.loads(path.read_text()), **damage}) if damage else "{")
-    assert record.load() == []
+    assert culprit_record.load() == []
 
 
 def test_an_unwritable_cache_is_an_error(tmp_path, monkeypatch, plugin):

@@ -17,7 +17,7 @@ def twin_names():
     from tfmetal_compat.runtime import functions
 
     gc.collect()
-    return {name for name in functions.names() if "tfmetal_compat" in name or "lowered" in name}
+    return {name for name in functions.names() if "__tfmetal_compat" in name or "lowered" in name}
 
 
 @contextlib.contextmanager

@@ -10,9 +10,6 @@ from typing import Any
 from tfmetal_compat import environment, settings
 from tfmetal_compat.cli import model_options
 from tfmetal_compat.parity.model.results import ModelReport
-from tfmetal_compat.report.model_sections import sections
-
-__all__ = ["add_arguments", "check", "sections"]
 
 
 def add_arguments(group: Any) -> None:

@@ -11,12 +11,11 @@ from pathlib import Path
 
 from rich.console import Console
 
-from tfmetal_compat import environment, settings
+from tfmetal_compat import culprit_record, environment, settings
 from tfmetal_compat.cli import model_check, options
 from tfmetal_compat.errors import EXIT_OK, InputError
-from tfmetal_compat.parity import record
 from tfmetal_compat.parity.results import SCHEMA, Report
-from tfmetal_compat.report import output, parity_html, parity_junit, parity_terminal
+from tfmetal_compat.report import model_sections, output, parity_html, parity_junit, parity_terminal
 
 EXAMPLES = """\
 examples:
@@ -69,12 +68,11 @@ def run(arguments: argparse.Namespace) -> int:
         selection.cases_for(_ops(arguments))
     env = options.device_environment(arguments)
 
-    def check(with_fixes: bool, recorded: Sequence[record.Entry] = ()) -> Report:
+    def check(with_fixes: bool, recorded: Sequence[culprit_record.Entry] = ()) -> Report:
         report = _check(arguments, env, with_fixes)
         if arguments.fix:
             report.extra["recorded"] = [asdict(entry) for entry in recorded]
-        sections = [] if arguments.model is None else model_check.sections(report)
-        parity_terminal.show(report, screen, sections)
+        parity_terminal.show(report, screen, model_sections.sections(report))
         if arguments.reproductions:
             _write_reproductions(report, arguments.reproductions, screen)
         return report
@@ -113,7 +111,7 @@ def _repair(
     for _ in range(_FIX_ROUNDS):
         if report.interrupted or not report.culprits:
             break
-        entries = record.add(report, env)
+        entries = culprit_record.add(report, env)
         routes = [(entry.ops, entry.route) for entry in entries]
         if routes == before:
             break
@@ -127,7 +125,7 @@ def _repair(
 
 def _manage_record(arguments: argparse.Namespace, screen: Console) -> int:
     env = options.device_environment(arguments)
-    records = record.in_environment(env, "clear" if arguments.clear_record else "records")
+    records = culprit_record.in_environment(env, "clear" if arguments.clear_record else "records")
     if not records:
         screen.print("Nothing is recorded for this environment.")
     for each in records:
@@ -151,8 +149,8 @@ def _write_reports(report: Report, arguments: argparse.Namespace) -> None:
     if arguments.junit:
         output.write_report(arguments.junit, parity_junit.render(report))
     if arguments.html:
-        sections = [] if arguments.model is None else model_check.sections(report)
-        output.write_report(arguments.html, parity_html.render(report, sections))
+        page = parity_html.render(report, model_sections.sections(report))
+        output.write_report(arguments.html, page)
 
 
 def _write_reproductions(report: Report, folder: Path, screen: Console) -> None:

@@ -9,11 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat import keras_modules, notices, settings
+from tfmetal_compat import culprit_record, keras_modules, notices, settings
 from tfmetal_compat.fixes import activations, layouts, variable_ops
-from tfmetal_compat.parity import cpu_ops, record
 from tfmetal_compat.patches import Patches
-from tfmetal_compat.runtime import host
+from tfmetal_compat.runtime import cpu_ops, host
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
 # A graph pass may swallow these into the op before, wherever they are placed.
@@ -74,8 +73,8 @@ def patch_keras(patches: Patches, keras: Any) -> None:
         patches.set(layer, "_could_use_gpu_kernel", never)
 
 
-def _routed() -> list[record.Entry]:
-    return [entry for entry in record.load() if entry.route != "import"]
+def _routed() -> list[culprit_record.Entry]:
+    return [entry for entry in culprit_record.load() if entry.route != "import"]
 
 
 def _single_ops() -> set[str]:
@@ -83,7 +82,7 @@ def _single_ops() -> set[str]:
 
 
 def _has_lapsed() -> bool:
-    found = record.records()
+    found = culprit_record.records()
     if any(each.applies for each in found):
         return False
     faults = settings.simulated_faults()

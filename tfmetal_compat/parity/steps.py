@@ -8,10 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.parity import cpu_ops, execution
+from tfmetal_compat.parity import execution
 from tfmetal_compat.parity.cases import values
 from tfmetal_compat.parity.cases.spec import FLOATS, Arguments, Call, Case, Input
 from tfmetal_compat.parity.jobs import Job
+from tfmetal_compat.runtime import cpu_ops
 from tfmetal_compat.runtime.executed import PLUMBING
 
 # Their later outputs are in a form that each device chooses for itself.

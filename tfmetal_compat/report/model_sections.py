@@ -6,11 +6,14 @@ from collections.abc import Sequence
 
 from tfmetal_compat.parity.model.results import Fallback, ModelReport
 from tfmetal_compat.parity.model.summary import some
+from tfmetal_compat.parity.results import Report
 from tfmetal_compat.report import layer_plot
 from tfmetal_compat.report.sections import Section
 
 
-def sections(report: ModelReport) -> list[Section]:
+def sections(report: Report) -> list[Section]:
+    if not isinstance(report, ModelReport):
+        return []
     refused = list(
         dict.fromkeys(r.layer or "" for r in report.results if r.status == "unsupported")
     )
