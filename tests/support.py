@@ -71,3 +71,10 @@ def _print_locals(traceback):
     for name, value in traceback.tb_frame.f_locals.items():
         if not (inspect.ismodule(value) or callable(value)):
             print(f"{name} = {value!r:.600}")
+
+
+def eager_xla_op_crashes():
+    """Where older releases raise an error, stock TensorFlow 2.22 dies of SIGSEGV."""
+    import tensorflow as tf
+
+    return tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 22)

@@ -36,7 +36,8 @@ def test_case(name):
     if name == "slice_update" and version < (3,):
         pytest.skip("slice_update is new in Keras 3")
     path = str(support.ROOT / "tests" / "cases" / f"{name}.py")
-    if AFFECTED[name](version):
+    crashes = name == "slice_update" and support.eager_xla_op_crashes()
+    if AFFECTED[name](version) and not crashes:
         with pytest.raises((AssertionError, AttributeError, ValueError, tf.errors.OpError)):
             runpy.run_path(path)
     tfmetal_compat.enable()

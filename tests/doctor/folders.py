@@ -1,6 +1,7 @@
 """Folders of packages for the doctor to judge."""
 
 import shlex
+import sysconfig
 
 import pytest
 
@@ -57,6 +58,7 @@ def judge(site):
 
 def judge_here(monkeypatch, *sites, machine=M2, **variables):
     """The quick checks, for a process whose path holds these folders alone."""
+    sysconfig.get_paths()  # Its first use imports a module, which needs the real path.
     with monkeypatch.context() as patch:
         patch.setattr("sys.path", [str(site) for site in sites])
         inventory = Inventory()

@@ -178,8 +178,9 @@ def test_slices_clamp_as_xla_does(start):
         return updated, xla.dynamic_slice(x, start, [2, 3]), xla.sort(-x)
 
     x, start = tf.reshape(tf.range(12.0), (3, 4)), tf.constant(start)
-    with pytest.raises(tf.errors.OpError, match=NO_COMPILER):
-        slices(x, start)
+    if not support.eager_xla_op_crashes():
+        with pytest.raises(tf.errors.OpError, match=NO_COMPILER):
+            slices(x, start)
     tfmetal_compat.enable()
     jitted = like_xla_on_cpu(slices, x, start)
     for eager, right in zip(slices(tf.cast(x, tf.int32), start), jitted(x, start)):

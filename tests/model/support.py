@@ -41,7 +41,9 @@ def layers_of(report):
 
 def sgd():
     """Keras 2.11's own optimizers need XLA."""
-    optimizers = keras().optimizers
+    import tensorflow as tf
+
+    optimizers = tf.keras.optimizers
     return (optimizers if keras_modules.is_keras3(keras()) else optimizers.legacy).SGD(0.05)
 
 

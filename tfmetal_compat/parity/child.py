@@ -23,7 +23,7 @@ from tfmetal_compat.runtime import executed
 DECLINED = re.compile(
     "No OpKernel was registered|No registered '.*' OpKernel|Could not find device for node"
     "|Cannot assign a device|Could not satisfy explicit device|Trying to access resource"
-    "|OpKernel '.*' has constraint on attr"
+    "|OpKernel '.*' has constraint on attr|is not available in GraphDef version"
     "|could not find registered platform|Could not find compiler for platform"
     r"|only supports? (the )?ND?HWC",
     re.IGNORECASE,

@@ -72,7 +72,8 @@ def on_cpu(values: Any, dtype: str) -> Any:
 
 
 def _inputs(op: str, dtype: str) -> list[Any]:
-    x = _values([_COUNT], dtype)
+    # TensorFlow's releases disagree on SeluGrad at NaN.
+    x = _values([_COUNT], dtype, _EDGES[1:] if op == "SeluGrad" else _EDGES)
     if op not in sources.gradients():
         return [x]
     dy = on_cpu(np.cos(np.arange(_COUNT)), dtype)
@@ -93,4 +94,8 @@ def _exact(op: str, inputs: list[Any], channels_first: bool = False) -> Any:
         with np.errstate(invalid="ignore"):
             op, inputs = op.removeprefix("Bias"), [x + bias]
     with tf.device("CPU:0"):
-        return stock(op, *(on_cpu(tensor, "float64") for tensor in inputs))
+        wide, narrow = (
+            stock(op, *(on_cpu(tensor, dtype) for tensor in inputs)).numpy()
+            for dtype in ("float64", "float32")
+        )
+    return np.where(np.isnan(wide), narrow, wide)  # TensorFlow 2.22's float64 erf(inf) is NaN.

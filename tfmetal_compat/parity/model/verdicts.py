@@ -72,11 +72,18 @@ class Referee:
             function = replay.group_function(group.members, inputs, group.results, group.as_traced)
             with executed.record() as run:
                 outputs = function(inputs)
-            self._functions[key] = function, run.ops_on("GPU")
+            self._functions[key] = function, _kernels(run)
             return outputs
 
         with tf.device(replay.GPU):
             return [tensor.numpy() for tensor in group.run(compute)], self._functions[key][1]
+
+
+def _kernels(run: executed.Execution) -> tuple[str, ...]:
+    if run.ops_on("GPU") or run.ops_on("CPU"):
+        return run.ops_on("GPU")
+    # TensorFlow 2.11 does not report the body of a call that it did not inline.
+    return tuple({node.op for node in run.nodes if node.op in CALLS and node.device == "GPU"})
 
 
 def judge(group: Group, device: Sequence[Any], cpu: Sequence[Any]) -> Comparison:
