@@ -24,7 +24,8 @@ class CpuOps:
 
 def call(op: str, /, **arguments: Any) -> Any:
     if op == "FusedBatchNormV3" and arguments["x"].dtype == tf.float64:
-        return _batch_norm(**arguments)
+        given = (arguments.pop(name) for name in ("x", "scale", "offset", "mean", "variance"))
+        return batch_norm(*(tf.cast(value, tf.float64) for value in given), **arguments)[:3]
     if op == "TopK":  # Newer CPU kernels refuse the old op.
         return tf.raw_ops.TopKV2(**arguments)
     if arguments.get("data_format") in ("NCHW", "NCDHW") and op.startswith(_CHANNELS_LAST_ONLY):
@@ -68,26 +69,29 @@ def _in_channels_last(op: str, arguments: dict[str, Any]) -> Any:
     return tf.transpose(result, [order.index(axis) for axis in range(len(order))])
 
 
-def _batch_norm(
+def batch_norm(
     x: Any,
+    scale: Any,
+    offset: Any,
+    mean: Any,
+    variance: Any,
     data_format: str = "NHWC",
     is_training: bool = True,
     epsilon: float = 1e-4,
     exponential_avg_factor: float = 1.0,
-    **moments: Any,
+    **_types: Any,
 ) -> list[Any]:
-    scale, offset, mean, variance = (
-        tf.cast(moments[name], tf.float64) for name in ("scale", "offset", "mean", "variance")
-    )
+    """The output, the running mean and variance, and the mean and variance that were used."""
     mean, variance = tf.stop_gradient(mean), tf.stop_gradient(variance)
     channel = data_format.index("C")
     kept = [mean, variance]
     if is_training:
         mean, variance = tf.nn.moments(x, [axis for axis in range(x.shape.rank) if axis != channel])
         count = x.shape.num_elements() // x.shape[channel]
-        batch = [mean, variance * count / (count - 1)]
+        batch = [mean, variance * count / max(count - 1, 1)]
         share = exponential_avg_factor
         kept = batch if share == 1 else [old + share * (new - old) for old, new in zip(kept, batch)]
     shape = [-1 if axis == channel else 1 for axis in range(x.shape.rank)]
     factor = tf.reshape(scale * tf.math.rsqrt(variance + epsilon), shape)
-    return [(x - tf.reshape(mean, shape)) * factor + tf.reshape(offset, shape), *kept]
+    y = (x - tf.reshape(mean, shape)) * factor + tf.reshape(offset, shape)
+    return [y, *kept, mean, variance]

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfmetal_compat.fixes import layouts
+from tfmetal_compat.runtime import cpu_ops
 from tfmetal_compat.runtime.programs import Node
 
 Reference = Callable[[Node, list[Any], dict[str, Any]], list[Any]]
@@ -78,25 +79,8 @@ def _unroll(given: dict[str, Any], attrs: dict[str, Any]) -> list[Any]:
     return [tf.stack(outputs, time_axis), *(tf.expand_dims(state, time_axis) for state in (h, c))]
 
 
-def _normalize(values: list[Any], attrs: dict[str, Any]) -> tuple[Any, Any, Any]:
-    x, scale, offset, mean, variance = values
-    channel = attrs["data_format"].index("C")
-    if attrs["is_training"]:
-        mean, variance = tf.nn.moments(x, [axis for axis in range(x.ndim) if axis != channel])
-    shape = [-1 if axis == channel else 1 for axis in range(x.ndim)]
-    factor = tf.reshape(scale * tf.math.rsqrt(variance + attrs["epsilon"]), shape)
-    return (x - tf.reshape(mean, shape)) * factor + tf.reshape(offset, shape), mean, variance
-
-
 def _batch_norm(node: Node, inputs: list[Any], attrs: dict[str, Any]) -> list[Any]:
-    y, mean, variance = _normalize(inputs, attrs)
-    running = [mean, variance]
-    if attrs["is_training"]:
-        count = y.shape.num_elements() // mean.shape[0]
-        running[1] = variance * (count / max(count - 1, 1))
-        if (share := attrs.get("exponential_avg_factor", 1.0)) != 1:
-            running = [(1 - share) * old + share * new for old, new in zip(inputs[3:], running)]
-    return _padded(node, [y, *running, mean, variance])
+    return _padded(node, cpu_ops.batch_norm(*inputs, **attrs))
 
 
 def _batch_norm_gradient(node: Node, inputs: list[Any], attrs: dict[str, Any]) -> list[Any]:
@@ -104,5 +88,5 @@ def _batch_norm_gradient(node: Node, inputs: list[Any], attrs: dict[str, Any]) -
     sources = [x, scale, tf.zeros_like(scale)]
     with tf.GradientTape() as tape:
         tape.watch(sources)
-        y = _normalize([*sources, mean, variance], attrs)[0]
+        y = cpu_ops.batch_norm(*sources, mean, variance, **attrs)[0]
     return _padded(node, list(tape.gradient(y, sources, upstream)))
