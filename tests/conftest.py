@@ -8,7 +8,9 @@ marks share one child. Each starts there with the fixes off. Such a test may tak
 the fixtures `tmp_path`, `monkeypatch` and `fixes` (which turns the fixes on).
 """
 
+import importlib.util
 import os
+import signal
 
 import pytest
 
@@ -39,6 +41,15 @@ def pytest_configure(config):
     # Tests never touch the user's own cache; the builds are kept between runs.
     os.environ.setdefault(settings.CACHE, str(support.ROOT / ".pytest_cache" / "tfmetal-compat"))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    # A shell's `&` makes a process and its children ignore Ctrl-C, which some tests send.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_ignore_collect(collection_path):
+    """Without TensorFlow there is no NumPy either, which the other modules import."""
+    if collection_path.match("test_*.py") and not importlib.util.find_spec("tensorflow"):
+        return "no_tensorflow" not in collection_path.read_text()
+    return None
 
 
 def pytest_collection_modifyitems(config, items):

@@ -128,8 +128,15 @@ def test_a_process_left_behind_neither_holds_run_up_nor_loses_its_output(write):
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_arrives_once(write, send, number):
+@pytest.mark.parametrize(
+    ("number", "inherited"),
+    [
+        (signal.SIGINT, signal.SIG_DFL),
+        (signal.SIGTERM, signal.SIG_DFL),
+        (signal.SIGINT, signal.SIG_IGN),
+    ],
+)
+def test_a_signal_arrives_once(write, send, number, inherited):
     script = write(f"""
         import signal, time
         got = []
@@ -141,7 +148,7 @@ def test_a_signal_arrives_once(write, send, number):
         time.sleep(0.4)
         raise SystemExit(10 + len(got))
     """)
-    process, _ = start(script)
+    process, _ = start(script, preexec_fn=lambda: signal.signal(number, inherited))
     send(process.pid, number)
     process.communicate(timeout=30)
     assert process.returncode == 11

@@ -32,16 +32,18 @@ os.kill(int(sys.argv[1]), signal.SIGKILL)
 def forwarded_to(script: subprocess.Popen[bytes]) -> Iterator[list[int]]:
     """Yields a list that collects the signals which ask the job to stop."""
     stops: list[int] = []
-    numbers = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
+    # The script has inherited what `nohup` or `&` ignores, but may set a handler of its own.
+    ignored = {number for number in _FORWARDED if signal.getsignal(number) == signal.SIG_IGN}
 
     def forward(number: int, frame: object) -> None:
-        if number in _STOPPING:
+        if number in _STOPPING and number not in ignored:
             stops.append(number)
         if not _reached(witness, number):
             script.send_signal(number)
 
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
     try:
+        before = {number: signal.signal(number, forward) for number in _FORWARDED}
         witness = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _WITNESS, str(script.pid)],
             stdin=subprocess.PIPE,
@@ -49,7 +51,6 @@ def forwarded_to(script: subprocess.Popen[bytes]) -> Iterator[list[int]]:
             stderr=subprocess.DEVNULL,
             bufsize=0,
         )
-        before = {number: signal.signal(number, forward) for number in numbers}
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     with witness:
