@@ -55,7 +55,7 @@ def test_each_route_trains_every_activation_as_the_cpu_does(route, monkeypatch):
     results, ours, run = recorded(with_gradients(network), *operands())
     assert_all_close(results, expected, 1e-3)
     if route == KERNELS:
-        assert {"BiasRelu", "ReluGrad", "LeakyRelu", "SoftplusGrad", "Softplus"} <= ours
+        assert {"BiasRelu", "ReluGrad", "LeakyRelu", "SoftsignGrad", "Softplus"} <= ours
         assert ours & {"Elu", "BiasElu"}  # TensorFlow 2.22's gradient reads the input too.
         assert not ours & {"Tanh", "BiasTanh", "TanhGrad", "BiasSigmoid", "Erf"}
         assert not set(run.ops_on("CPU")) & {*sources.activations(), *sources.gradients()}

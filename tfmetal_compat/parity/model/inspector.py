@@ -204,7 +204,9 @@ class Inspector(Interpreter):
         backward = self._labels.is_backward(site.path) or any(o.label.backward for o in origins)
         if label is None and backward and origins:
             # A function's gradient has no scope, but it takes what that function computed.
-            label = max(origins, key=lambda origin: (not origin.label.backward, origin.order)).label
+            # It may also take zeros for unused outputs, which belong to no layer.
+            named = [o for o in origins if o.label.path != self._labels.whole().path] or origins
+            label = max(named, key=lambda origin: (not origin.label.backward, origin.order)).label
         label = label or self._labels.whole()
         return label._replace(backward=backward or label.backward)
 
