@@ -33,12 +33,17 @@ def make_dataset(tf):
 
 def train_with_loop(tf, strategy, model, optimizer, dataset):
     """Keras 3's `fit` does not work with several workers, on any device."""
+    # Before 3.5, its optimizers do not sum the workers' gradients either.
+    sum_by_hand = tuple(map(int, tf.keras.version().split(".")[:2])) < (3, 5)
 
     def replica_step(x, y):
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(tf.square(model(x, training=True) - y)) / GLOBAL_BATCH
         weights = model.trainable_variables
-        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))
+        gradients = tape.gradient(loss, weights)
+        if sum_by_hand:
+            gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
+        optimizer.apply_gradients(zip(gradients, weights))
         return loss
 
     @tf.function

@@ -2,6 +2,9 @@
 
 import contextlib
 
+import pytest
+from packaging.version import Version
+
 from tfmetal_compat import keras_modules, settings, simulator
 
 LOST_RELU = ("MatMul", "BiasAdd", "Relu")
@@ -11,6 +14,11 @@ def keras():
     module = keras_modules.current()
     module.utils.set_random_seed(0)
     return module
+
+
+def needs_a_lost_relu():
+    if keras_modules.is_keras3(keras()) and Version(keras().version()) < Version("3.7"):
+        pytest.skip("Dense emits no BiasAdd in Keras 3.0 to 3.6, so its ReLU is never lost")
 
 
 @contextlib.contextmanager

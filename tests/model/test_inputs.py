@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from tests.model.support import check, keras, layers_of, mlp
+from tests.model.support import check, keras, layers_of, mlp, needs_a_lost_relu
 from tfmetal_compat.errors import InputError
 from tfmetal_compat.parity.model.options import Source
 
@@ -89,6 +89,7 @@ def test_bad_data_files_are_refused_without_tensorflow(tmp_path):
 @pytest.mark.matrix
 @pytest.mark.parametrize("name", ["mod\u00e8le final.KERAS", "model.H5"])
 def test_a_file_is_checked_and_left_alone(tmp_path, name):
+    needs_a_lost_relu()
     path = save(mlp(), tmp_path / name)
     before = path.read_bytes()
     report = check(path, steps=0)

@@ -3,7 +3,18 @@
 import numpy as np
 import pytest
 
-from tests.model.support import LOST_RELU, check, export, faults, keras, layers_of, mlp, named, sgd
+from tests.model.support import (
+    LOST_RELU,
+    check,
+    export,
+    faults,
+    keras,
+    layers_of,
+    mlp,
+    named,
+    needs_a_lost_relu,
+    sgd,
+)
 from tfmetal_compat import keras_modules
 
 pytestmark = pytest.mark.device
@@ -31,6 +42,7 @@ def convnet():
 
 @pytest.mark.matrix
 def test_fusions_within_and_across_layers_are_kept():
+    needs_a_lost_relu()
     k = keras()
     model = k.Sequential(
         [
@@ -125,6 +137,7 @@ def test_nested_shared_and_several_inputs_and_outputs():
 def test_a_subclassed_model():
     import tensorflow as tf
 
+    needs_a_lost_relu()
     k = keras()
 
     class Net(k.Model):
@@ -145,6 +158,7 @@ def test_a_subclassed_model():
 
 @pytest.mark.matrix
 def test_a_saved_model(tmp_path):
+    needs_a_lost_relu()
     k = keras()
     layers = [k.layers.Dense(8, activation="relu", name=name) for name in ("dense", "dense_1")]
     model = k.Sequential([k.Input((4,)), *layers, k.layers.Activation("tanh", name="squash")])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests import support
-from tests.model.support import faults, keras, layers_of, mlp
+from tests.model.support import faults, keras, layers_of, mlp, needs_a_lost_relu
 from tfmetal_compat import parity
 
 X = np.random.default_rng(0).normal(size=(16, 4))
@@ -99,6 +99,7 @@ def test_without_a_gpu_nothing_passes_silently():
 @pytest.mark.device
 @pytest.mark.matrix
 def test_the_callback_warns_once_and_changes_nothing():
+    needs_a_lost_relu()
     callback = parity.ParityCallback(X, Y, every=3)
     model, _, said = fit([callback])
     assert list(callback.reports) == [0, 3, 6]
