@@ -48,11 +48,14 @@ def cli(*arguments, **options):
 
 def run_test(module, name, parameters, tmp_path):
     """Runs a `device` test in the child. Returns the reason if it skipped itself."""
+    from tfmetal_compat.runtime import streams
+
     function = getattr(importlib.import_module(module), name)
     wanted = inspect.signature(function).parameters
     with pytest.MonkeyPatch.context() as monkeypatch:
         given = {"tmp_path": tmp_path, "monkeypatch": monkeypatch, "fixes": None, **parameters}
         tfmetal_compat.disable()
+        streams.separate()  # A later test could not: the runtime will have started.
         if "fixes" in wanted:
             tfmetal_compat.enable()
         try:

@@ -28,6 +28,7 @@ MESSAGES = [
     ("batch-norm", "input must be 4-dimensional[2,8,8,8,4]"),
     ("integer-random", "InvalidArgumentError: minval must be 0-D, got shape [2]"),
     ("optimizer-fusion", "F remapper.cc:1337] Mutation::Apply error: fanout 'Adam/add' exist for"),
+    ("control-flow", "(0) INTERNAL:  stream cannot wait for itself"),
     ("adamw", "ValueError: Unknown optimizer: 'adamw'. Please ensure you are using a"),
     ("adamw", "AttributeError: 'str' object has no attribute 'minimize'"),
     ("plugin-copies", 'status: INTERNAL: platform is already registered with name: "METAL"'),

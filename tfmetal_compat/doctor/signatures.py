@@ -110,6 +110,14 @@ _RUNNING = (
         fix="optimizer-fusion",
     ),
     Signature(
+        "control-flow",
+        ("stream cannot wait for itself",),
+        "TensorFlow 2.17 gives a plugin's device one stream for two jobs, which breaks loops, "
+        "conditionals and recurrent layers.",
+        "Install TensorFlow 2.18 or 2.19 with tensorflow-metal 1.2.0.",
+        fix="control-flow",
+    ),
+    Signature(
         "adamw",
         (
             "Unknown optimizer: 'adamw'",

@@ -19,5 +19,6 @@ FIXES = (
     Fix("variable-ops", "An op must run where its variable lives, and the plugin lacks kernels."),
     Fix("optimizer-fusion", "The plugin's graph pass can abort on an optimizer's update."),
     Fix("channels-first", "The CPU refuses channels-first ops that fall back to it."),
+    Fix("control-flow", "TensorFlow 2.17 fails in loops and conditionals on a plugin's device."),
     Fix("collectives", "The plugin has no kernels for communication between workers."),
 )

@@ -17,7 +17,7 @@ from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.parity import execution, judging, program, steps
 from tfmetal_compat.parity.jobs import TRIAL_BEGINS, TRIAL_ENDS, Device, Finding, Job
 from tfmetal_compat.patches import Patches
-from tfmetal_compat.runtime import executed
+from tfmetal_compat.runtime import executed, streams
 
 # The device, or the CPU in its stead, declined the work and computed nothing.
 DECLINED = re.compile(
@@ -38,6 +38,7 @@ def start() -> Device:
             "TensorFlow sees no GPU, so there is nothing to compare with the CPU. "
             "`tfmetal-compat doctor` says why; `--simulate` checks a simulated METAL device."
         )
+    streams.separate()  # That fault is TensorFlow's, and an innocent op would be blamed for it.
     tf.get_logger().setLevel(logging.ERROR)
     tf.config.set_soft_device_placement(True)
     tf.config.experimental.enable_tensor_float_32_execution(False)

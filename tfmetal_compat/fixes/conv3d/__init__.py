@@ -14,6 +14,7 @@ __all__ = ["details", "rules"]
 
 def rules() -> RuleSet:
     from tfmetal_compat.fixes.conv3d import cpu_route, gpu_route
+    from tfmetal_compat.runtime import streams
     from tfmetal_compat.runtime.kernels import has_kernel
 
     def is_native(op: Op) -> bool:
@@ -24,6 +25,7 @@ def rules() -> RuleSet:
         return (
             op.on_gpu
             and not route.cpu_is_asked_for()
+            and not streams.are_shared()  # The route may need loops.
             and not is_native(op)
             and dtype.name in route.DTYPES
             and has_kernel(gpu_route.ENGINES[op.type], {"T": dtype, "Tparams": dtype})

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfmetal_compat.fixes import layouts
 from tfmetal_compat.fixes.conv3d import blocks, cpu_route, gpu_route
+from tfmetal_compat.runtime import streams
 
 # Of the largest value. A device that is off by 0.2% fails in float32.
 _TOLERANCES = {"float32": 5e-5, "float16": 6e-3, "bfloat16": 4e-2}
@@ -34,6 +35,7 @@ _CASES = (
 
 def wrong_ops(dtype: str) -> dict[str, str]:
     """Each 3-D op that the GPU route gets wrong in this dtype, and how."""
+    streams.separate()  # As in every process that takes the route.
     wrong: dict[str, str] = {}
     for case in _CASES:
         blocks.SMALL_BYTES = 0 if case.traced else 2**30

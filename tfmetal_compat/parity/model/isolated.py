@@ -129,6 +129,8 @@ def _check_in_child(
     source: Source, steps: int, with_fixes: bool, accidents: Mapping[Key, Accident], notes: str
 ) -> ModelReport:
     from tfmetal_compat.parity.model import check
+    from tfmetal_compat.runtime import streams
 
+    streams.separate()  # That fault is TensorFlow's, and an innocent layer would be blamed for it.
     with open(notes, "r+b") as file:
         return check.run(source, steps, with_fixes, _Informer(accidents, file.fileno()))

@@ -85,8 +85,9 @@ def _batch_norm(node: Node, inputs: list[Any], attrs: dict[str, Any]) -> list[An
 
 def _batch_norm_gradient(node: Node, inputs: list[Any], attrs: dict[str, Any]) -> list[Any]:
     upstream, x, scale, mean, variance = inputs[:5]
-    sources = [x, scale, tf.zeros_like(scale)]
+    offset = tf.zeros_like(scale)
+    sources = [x, scale, offset]
     with tf.GradientTape() as tape:
         tape.watch(sources)
-        y = cpu_ops.batch_norm(*sources, mean, variance, **attrs)[0]
+        y = cpu_ops.batch_norm(x, scale, offset, mean, variance, **attrs)[0]
     return _padded(node, list(tape.gradient(y, sources, upstream)))

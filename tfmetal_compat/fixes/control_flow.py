@@ -1,0 +1,24 @@
+"""Loops and conditionals on TensorFlow 2.17, which fail with "stream cannot wait for itself"."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfmetal_compat import notices
+from tfmetal_compat.patches import Patches
+from tfmetal_compat.runtime import devices, streams
+
+
+def patch_tensorflow(patches: Patches) -> None:
+    streams.separate(patches)
+    if streams.are_shared() and devices.has_metal():
+        notices.warn(
+            "the fix control-flow is off, so loops and recurrent layers may fail on TensorFlow "
+            "2.17. Put `import tfmetal_compat` before the first tensor is made."
+        )
+
+
+def details() -> dict[str, Any]:
+    if streams.are_shared():
+        return {"active": False, "state": "off: TensorFlow's runtime started before the import"}
+    return {"active": streams.IS_AFFECTED}
