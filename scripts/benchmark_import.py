@@ -42,20 +42,23 @@ def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
     return time.perf_counter() - start
 
 
-def paired_ratio(measure: Callable[[], float], pairs: int) -> float:
+def paired_ratio(measure: Callable[[], float], pairs: int, skip: tuple[str, ...] = ()) -> float:
     """The median of (with the fixes) / (without), taken in alternating order."""
     ratios = []
     for pair in range(pairs):
         times = {}
         for on in (True, False) if pair % 2 else (False, True):
-            tfmetal_compat.enable() if on else tfmetal_compat.disable()
+            # Switching leaves the next steps slower, so both sides switch equally.
+            tfmetal_compat.enable(skip=skip)
+            if not on:
+                tfmetal_compat.disable()
             times[on] = measure()
         ratios.append(times[True] / times[False])
     return statistics.median(ratios)
 
 
 def warm_seconds(work: Callable[[], Any], repeats: int) -> float:
-    seconds(work, 3)
+    seconds(work, repeats)
     return seconds(work, repeats)
 
 
@@ -103,10 +106,13 @@ def time_untouched_work() -> None:
     model = keras.Sequential([keras.Input((64,)), *layers])
     model.compile(keras.optimizers.SGD(0.001), "mse")
     x = tf.random.normal((32, 64))
-    fired = rule_book.fired.copy()
-    ratio = paired_ratio(lambda: warm_seconds(lambda: model.train_on_batch(x, x), 20), 61)
-    touched = ", ".join(rule_book.fired - fired) or "no fix"
-    report(f"a Keras training step (touched by {touched})", ratio, "<= 1.02", "x")
+    for skip in (("optimizer-fusion",), ()):  # That fix touches every optimizer's update.
+        fired = rule_book.fired.copy()
+        ratio = paired_ratio(
+            lambda: warm_seconds(lambda: model.train_on_batch(x, x), 25), 201, skip
+        )
+        touched = ", ".join(rule_book.fired - fired) or "no fix"
+        report(f"a Keras training step (touched by {touched})", ratio, "<= 1.02", "x")
     for device in ("GPU", "CPU"):
         with tf.device(device):
             small = tf.ones(4)
@@ -131,7 +137,7 @@ def time_first_step() -> None:
 
     tfmetal_compat.enable()
     first_step()  # Pays for lazy imports, and for the on-device test that runs once a machine.
-    report("MobileNet's first step", paired_ratio(first_step, 5), "<= 1.10", "x")
+    report("MobileNet's first step", paired_ratio(first_step, 21), "<= 1.10", "x")
 
 
 def repeated(definition: Any, copies: int) -> Any:

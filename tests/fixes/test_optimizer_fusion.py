@@ -81,6 +81,36 @@ def test_the_same_bits_from_one_launch(dtype):
 
 
 @pytest.mark.device
+@pytest.mark.parametrize("form", ["constant first", "variable last", "vector", "reused"])
+def test_a_scalar_rate_needs_no_product_of_its_own(form):
+    import tensorflow as tf
+
+    from tests.simulator.test_kernels import need_variable_kernels
+    from tfmetal_compat.runtime import executed
+
+    need_variable_kernels()
+    x, rate = tf.constant(normal(5)), tf.Variable([0.3] * 5 if form == "vector" else 0.3)
+
+    def run():
+        weights = tf.Variable(normal(5, seed=1))
+
+        def update(x):
+            step = 0.3 * x if form == "constant first" else x * rate
+            weights.assign_sub(step)
+            return step if form == "reused" else x
+
+        with executed.record() as record:
+            result = tf.function(update, autograph=False)(x)
+        return [weights.numpy(), result.numpy()], "Mul" in record.ops_on("GPU")
+
+    expected, _ = run()
+    with cured_by("optimizer-fusion"):
+        found, multiplies = run()
+    assert_all_close(found, expected, 1e-6)
+    assert multiplies == (form in ("vector", "reused"))
+
+
+@pytest.mark.device
 def test_metrics_are_left_alone():
     import tensorflow as tf
 

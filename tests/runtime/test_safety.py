@@ -145,7 +145,7 @@ def test_splicing_keeps_what_random_graphs_compute(monkeypatch, seed):
         return producer is not None and producer.type == "Neg" and op.is_sole_consumer(0)
 
     rules = [
-        Rule(["Tanh"], lambda op, x: -tf.tanh(x), when=follows_neg, absorbs_producer=True),
+        Rule(["Tanh"], lambda op, x: -tf.tanh(x), when=follows_neg, absorbs=0),
         Rule(["Neg"], lambda op, x: tf.cond(tf.reduce_sum(x) < 1e30, lambda: -x, lambda: x)),
         Rule(["Sub"], lambda op, x, y: x + (-y)),
         Rule(["Split"], lambda op, axis, x: op.rerun(axis, tf.reverse(x, [0]) * 1)[::-1]),

@@ -2,7 +2,8 @@
 
 Its patterns for Adam, SGD, RMSprop and Adagrad are spelt-out arithmetic that ends in adding to or
 subtracting from a variable. That last op becomes a step of gradient descent at a rate of 1 or -1:
-the same bits and the same single launch, from an op that is already fused.
+the same bits and the same single launch, from an op that is already fused. Plain SGD's product
+with its rate goes into that op too, which saves a launch.
 """
 
 from __future__ import annotations
@@ -20,7 +21,33 @@ _STEPS = {"AddV2", "Div", "DivNoNan", "Identity", "Mul", "Neg", "ReadVariableOp"
 
 
 def rules() -> RuleSet:
-    return [Rule(_RATES, _as_descent, when=_may_be_matched, eager=False)]
+    return [
+        Rule(
+            ["AssignSubVariableOp"],
+            _as_scaled_descent,
+            when=lambda op: _place_of_rate(op) is not None,
+            variant=_place_of_rate,
+            absorbs=1,
+        ),
+        Rule(_RATES, _as_descent, when=_may_be_matched, eager=False),
+    ]
+
+
+def _has_descent(dtype: Any) -> bool:
+    return dtype.is_floating and kernels.has_kernel("ResourceApplyGradientDescent", {"T": dtype})
+
+
+def _place_of_rate(op: Op) -> int | None:
+    """If the step is a product with a scalar, which of its two factors that is."""
+    step = op.producer(1)
+    if step is None or step.type != "Mul" or step.on_cpu or not _has_descent(op.attr("dtype")):
+        return None
+    return next((i for i in (1, 0) if step.is_scalar(i) and op.is_sole_consumer(1)), None)
+
+
+def _as_scaled_descent(op: Op, variable: Any, *factors: Any) -> Any:
+    rate, step = factors if _place_of_rate(op) == 0 else factors[::-1]
+    return _descend(variable, rate, step)
 
 
 def _may_be_matched(op: Op) -> bool:
@@ -32,9 +59,12 @@ def _may_be_matched(op: Op) -> bool:
 
 
 def _as_descent(op: Op, variable: Any, step: Any) -> Any:
-    if not kernels.has_kernel("ResourceApplyGradientDescent", {"T": step.dtype}):
+    if not _has_descent(step.dtype):
         return op.rerun(variable, tf.raw_ops.Snapshot(input=step))
-    rate = tf.constant(_RATES[op.type], step.dtype)
+    return _descend(variable, tf.constant(_RATES[op.type], step.dtype), step)
+
+
+def _descend(variable: Any, rate: Any, step: Any) -> Any:
     return tf.raw_ops.ResourceApplyGradientDescent(
         var=variable, alpha=rate, delta=step, use_locking=True
     )

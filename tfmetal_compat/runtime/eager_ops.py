@@ -34,6 +34,9 @@ class EagerOp(op_defs.BaseOp):
     def output_shape(self, index: int = 0) -> Any:
         return tf.TensorShape(None)
 
+    def is_scalar(self, index: int) -> bool:
+        return bool(self._inputs[index].ndim == 0)
+
     def constant(self, index: int) -> Any:
         return self._inputs[index].numpy()
 

@@ -118,6 +118,15 @@ class NodeOp(op_defs.BaseOp):
     def output_shape(self, index: int = 0) -> Any:
         return self._view.shapes.tensor(self.output_references()[index]).shape
 
+    def is_scalar(self, index: int) -> bool:
+        producer = self.producer(index)
+        if producer is None:
+            variable = self._view.variables.get(self.node.input[index])
+            return variable is not None and tf.TensorShape(variable.shape).rank == 0
+        if producer.type == "Const":
+            return not producer.attr("value").tensor_shape.dim
+        return producer.type in ("Cast", "Identity", "ReadVariableOp") and producer.is_scalar(0)
+
     def constant(self, index: int) -> Any:
         producer = self.producer(index)
         if producer is None:

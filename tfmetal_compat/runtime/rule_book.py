@@ -26,7 +26,7 @@ class RuleBook:
         self.graph: dict[str, list[Rule]] = {}
         for rule in self.fix_of:
             for op in rule.ops:
-                if rule.eager and not rule.absorbs_producer:
+                if rule.eager and rule.absorbs is None:
                     self.eager.setdefault(op, []).append(rule)
                 if rule.graph:
                     self.graph.setdefault(op, []).append(rule)

@@ -34,6 +34,9 @@ class Op(Protocol):
     def output_shape(self, index: int = 0) -> Any:
         """As `input_shape`, but unknown for an eager op."""
 
+    def is_scalar(self, index: int) -> bool:
+        """Whether that input plainly is one. Unlike `input_shape`, it costs next to nothing."""
+
     def constant(self, index: int) -> Any:
         """That input as a NumPy array, or None if it is not known before the op runs."""
 
@@ -73,9 +76,9 @@ class Rule:
     variant: Callable[[Op], Any] | None = None
     # Also matches work that is placed on the CPU.
     on_cpu: bool = False
-    # Swallows the node that makes input 0, whose inputs then come first. `when` must check
-    # `is_sole_consumer(0)`.
-    absorbs_producer: bool = False
+    # Swallows the node that makes this input, whose own inputs take its place. `when` must check
+    # `is_sole_consumer` for it.
+    absorbs: int | None = None
 
 
 RuleSet = Sequence[Rule]

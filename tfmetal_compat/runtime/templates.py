@@ -23,9 +23,9 @@ class Template(NamedTuple):
 def replaced_inputs(rule: Rule, op: NodeOp) -> list[tuple[NodeOp, int]]:
     """What `lower` receives, each as an op and the index of one of its inputs."""
     inputs = [(op, index) for index in range(len(op.input_slots()))]
-    producer = op.producer(0) if rule.absorbs_producer else None
-    if producer is not None:
-        inputs[:1] = [(producer, index) for index in range(len(producer.input_slots()))]
+    if rule.absorbs is not None and (producer := op.producer(rule.absorbs)) is not None:
+        absorbed = [(producer, index) for index in range(len(producer.input_slots()))]
+        inputs[rule.absorbs : rule.absorbs + 1] = absorbed
     return inputs
 
 

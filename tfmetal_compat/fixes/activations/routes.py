@@ -93,7 +93,7 @@ RULES = (
         _run_kernel_with_bias,
         when=_wants_kernel_with_bias,
         eager=False,
-        absorbs_producer=True,
+        absorbs=0,
     ),
     Rule(_SERVED, run_kernel, when=_wants_kernel, eager=False),
     Rule(FUSED_ACTIVATIONS, _run_behind_barrier, when=_wants_barrier, eager=False),
