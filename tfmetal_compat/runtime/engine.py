@@ -64,6 +64,8 @@ class Engine:
         if twin is None and op_defs.find(op) is not None:
             return self._execute_op(run, op, site, inputs, attrs)
         twin = twin or self._twin(op, site, inputs)
+        if twin == op and not site.emitted_by:
+            self.twins.unchanged[name] = device
         if twin == op or twin in self._failed:
             return run(name, attrs)
         try:

@@ -99,6 +99,14 @@ class Hook:
         def execute(
             handle: Any, device: str, name: Any, inputs: Any, attrs: Any, *rest: Any
         ) -> Any:
+            engine = self.engine
+            if (
+                engine is not None
+                and engine.twins.unchanged.get(name) == device
+                and not (observers or plugin_pass.is_off)
+            ):
+                return original(handle, device, name, inputs, attrs, *rest)
+
             def run(target: Any, target_attrs: Any) -> Any:
                 if engine is not None:  # Late, since making a twin can settle the route.
                     target_attrs = plugin_pass.adjusted(target_attrs)

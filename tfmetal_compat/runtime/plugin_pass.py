@@ -11,17 +11,17 @@ from typing import Any
 
 from tensorflow.core.protobuf import config_pb2
 
-_is_off = False
+is_off = False
 
 
 def set_off(off: bool) -> None:
-    global _is_off
-    _is_off = off
+    global is_off
+    is_off = off
 
 
 def adjusted(attrs: Any) -> Any:
     """The attributes to execute with, as the flat tuple of names and values that they come in."""
-    if not _is_off or not attrs or "config_proto" not in attrs[::2]:
+    if not is_off or not attrs or "config_proto" not in attrs[::2]:
         return attrs
     index = 2 * attrs[::2].index("config_proto") + 1
     return (*attrs[:index], _without_passes(attrs[index] or b""), *attrs[index + 1 :])

@@ -39,6 +39,8 @@ class Twins:
         self._in_progress: set[tuple[str, Site]] = set()
         self._suffixes: dict[Site, str] = {}
         self._families: dict[str, bytes] = {}
+        # The hook's short cut: where each function that needs no twin last ran, by its given name.
+        self.unchanged: dict[str | bytes, str] = {}
 
     def known(self, name: str, site: Site) -> str | None:
         twin = self._twins.get(name, {}).get(site)
@@ -62,6 +64,7 @@ class Twins:
     def forget(self, name: str) -> None:
         """Takes no lock: the garbage collector calls it, at any time and on any thread."""
         self._families.pop(name, None)
+        self._drop_short_cut(name)
         for twin in list(self._twins.pop(name, {}).values()):
             if twin.name != name:
                 functions.remove(twin.name)
@@ -87,6 +90,10 @@ class Twins:
             for member in members:
                 self._keep(member, site)
 
+    def _drop_short_cut(self, name: str) -> None:
+        self.unchanged.pop(name, None)
+        self.unchanged.pop(name.encode(), None)
+
     def _keep(self, name: str, site: Site) -> None:
         self._twins.setdefault(name, {}).setdefault(site, _Twin(name, []))
 
@@ -98,6 +105,7 @@ class Twins:
                 if attr in definition.attr:
                     definition.attr[attr].s += suffix.encode()
         functions.register(definition)
+        self._drop_short_cut(name)
         self._twins.setdefault(name, {})[site] = _Twin(name + suffix, changes.owners)
         rule_book.fired.update(changes.fired)
 
