@@ -166,20 +166,21 @@ def time_rewriting() -> None:
     model, batch = mobilenet_step()
     step = tf.function(model.train_step).get_concrete_function(batch)
     book = rule_book.RuleBook({"activations": activations.rules()}, "xla")
-    gpu, per_copy = site.Site(has_gpu=True, on_cpu=False), {}
-    for copies in (1, 3, 10):
-        definition = repeated(functions.fetch(step.name.decode()), copies)
+    gpu, made = site.Site(has_gpu=True, on_cpu=False), twins.Twins(book)
+    definitions = [repeated(functions.fetch(step.name.decode()), copies) for copies in (1, 3, 10)]
+    for definition in definitions:
         functions.register(definition)
-        made, name = twins.Twins(book), definition.signature.name
 
-        def rewrite(made: Any = made, name: str = name) -> float:
-            made.clear()
-            return seconds(lambda: made.of(name, gpu, ()))
+    def rewrite(definition: Any) -> float:
+        made.clear()
+        return seconds(lambda: made.of(definition.signature.name, gpu, ()))
 
-        took = min(rewrite() for _ in range(5))
-        per_copy[copies] = took / copies
-        report(f"rewriting {len(definition.node_def)} nodes", 1000 * took, unit="ms")
-    report("rewriting: time a node at 10 times, over 1 time", per_copy[10] / per_copy[1], "<= 1.3")
+    rounds = [[rewrite(definition) for definition in definitions] for _ in range(15)]
+    for definition, times in zip(definitions, zip(*rounds)):
+        nodes = len(definition.node_def)
+        report(f"rewriting {nodes} nodes", 1000 * statistics.median(times), unit="ms")
+    growth = statistics.median(times[-1] / 10 / times[0] for times in rounds)
+    report("rewriting: time a node at 10 times, over 1 time", growth, "<= 1.3")
 
 
 def time_import() -> None:

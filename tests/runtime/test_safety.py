@@ -57,6 +57,20 @@ def test_twins_go_with_their_functions_and_with_disable(fixes):
     assert twin_names() == set()
 
 
+def test_the_short_cut_for_an_unchanged_function_goes_with_it(fixes):
+    import tensorflow as tf
+
+    from tfmetal_compat import shim
+
+    function = tf.function(lambda x: x + 1).get_concrete_function(tf.TensorSpec([]))
+    assert [float(function(tf.constant(1.0))) for _ in range(2)] == [2, 2]
+    name, unchanged = function.name, shim._installation._hook.engine.twins.unchanged
+    assert name in map(tf.compat.as_bytes, unchanged)
+    del function
+    gc.collect()
+    assert name not in map(tf.compat.as_bytes, unchanged)
+
+
 @pytest.mark.parametrize("nested", [False, True])
 def test_errors_show_the_users_line(fixes, nested):
     import tensorflow as tf
