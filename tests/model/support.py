@@ -51,8 +51,10 @@ def sgd():
     """Keras 2.11's own optimizers need XLA."""
     import tensorflow as tf
 
-    optimizers = tf.keras.optimizers
-    return (optimizers if keras_modules.is_keras3(keras()) else optimizers.legacy).SGD(0.05)
+    optimizers = keras().optimizers
+    if keras_modules.is_keras3(keras()):
+        return optimizers.SGD(0.05)
+    return (tf.keras.optimizers if tf.__version__ < "2.13" else optimizers).legacy.SGD(0.05)
 
 
 def mlp(loss="sparse_categorical_crossentropy", name="hidden"):
