@@ -1,7 +1,7 @@
 """The installs that the project is tested on. nox, the workflows and the docs all read them here.
 
 python scripts/matrix.py linux   # The rows' names as JSON, for the workflow. Also: mac.
-python scripts/matrix.py ci      # The names of those that .ci/run has time for.
+python scripts/matrix.py ci      # Those that .ci/run has time for, each with its tests.
 python scripts/matrix.py table   # The table in docs/development.md.
 """
 
@@ -19,7 +19,7 @@ class Row(NamedTuple):
     keras: str = ""  # A pinned Keras 3.
     tf_keras: str = ""  # Installed beside Keras 3.
     legacy_keras: bool = False  # Sets TF_USE_LEGACY_KERAS.
-    in_ci: bool = False  # `.ci/run` has time for it.
+    in_ci: str = ""  # The tests that `.ci/run` has time for.
 
 
 class MacRow(NamedTuple):
@@ -28,22 +28,24 @@ class MacRow(NamedTuple):
     requirements: tuple[str, ...]
 
 
+ALL, FIXES = "tests", "tests/fixes tests/test_cases.py"
+
 # All tests run here; the other rows run those marked `matrix`.
 DEVELOPMENT = Row("2.18", "3.11", "2.18.1", tf_keras="2.18.0")
 
 ROWS = (
-    Row("2.11", "3.9", "2.11.1", in_ci=True),
+    Row("2.11", "3.9", "2.11.1", in_ci=ALL),
     Row("2.12", "3.9", "2.12.1"),
-    Row("2.13", "3.10", "2.13.1", in_ci=True),
+    Row("2.13", "3.10", "2.13.1", in_ci=FIXES),
     Row("2.14", "3.10", "2.14.1"),
-    Row("2.15", "3.11", "2.15.1", in_ci=True),
+    Row("2.15", "3.11", "2.15.1", in_ci=FIXES),
     Row("2.16", "3.10", "2.16.2", keras="3.3.3"),
-    Row("2.17", "3.12", "2.17.1", keras="3.8.0"),
+    Row("2.17", "3.12", "2.17.1", keras="3.8.0", in_ci="tests/fixes/test_control_flow.py"),
     DEVELOPMENT,
     Row("2.18-tf_keras", "3.11", "2.18.1", tf_keras="2.18.0", legacy_keras=True),
     Row("2.19", "3.12", "2.19.1"),
-    Row("newest", "3.12", "", in_ci=True),
-    Row("no-tensorflow", "3.13", None, in_ci=True),
+    Row("newest", "3.12", "", in_ci=ALL),
+    Row("no-tensorflow", "3.13", None, in_ci=ALL),
 )
 
 MAC_ROWS = (
@@ -58,7 +60,8 @@ def table() -> str:
     lines = ["| Row | Python | TensorFlow | Keras | In `.ci/run` |", "|---|---|---|---|---|"]
     for row in ROWS:
         tensorflow = "none" if row.tensorflow is None else row.tensorflow or "newest"
-        in_ci = "all tests" if row is DEVELOPMENT else "yes" if row.in_ci else "no"
+        share = {"": "no", ALL: "yes", FIXES: "the fixes"}.get(row.in_ci, f"`{row.in_ci}`")
+        in_ci = "all tests" if row is DEVELOPMENT else share
         lines.append(f"| `{row.name}` | {row.python} | {tensorflow} | {_keras(row)} | {in_ci} |")
     return "\n".join(lines)
 
@@ -77,7 +80,7 @@ if __name__ == "__main__":
     outputs = {
         "linux": json.dumps([{"name": row.name, "python": row.python} for row in ROWS]),
         "mac": json.dumps([{"name": row.name, "python": row.python} for row in MAC_ROWS]),
-        "ci": " ".join(row.name for row in ROWS if row.in_ci),
+        "ci": "\n".join(f"{row.name} {row.in_ci}" for row in ROWS if row.in_ci),
         "table": table(),
     }
     if len(sys.argv) != 2 or sys.argv[1] not in outputs:

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from tests import support
 
 
@@ -12,6 +14,7 @@ def test_the_demo_shows_each_failure_and_its_cure():
     assert result.stdout.count("*") == 2 * 27
 
 
+@pytest.mark.slow
 def test_the_demo_fails_when_a_fix_is_left_out():
     result = support.cli("demo", "--faults", "none", env=support.plain(TFMETAL_COMPAT_SKIP="xla"))
     assert result.returncode == 1
