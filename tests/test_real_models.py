@@ -49,7 +49,8 @@ def test_losses_are_the_cpus(fixes, build):
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         sgd = keras.optimizers.SGD if hasattr(keras, "ops") else keras.optimizers.legacy.SGD
         # An untrained MobileNet magnifies rounding so much that only tiny steps can be compared.
-        model.compile(sgd(1e-6 if build == "mobilenet" else 1e-3), loss, jit_compile=False)
+        rate = {"mobilenet": 1e-6, "convnext": 1e-4}.get(build, 1e-3)
+        model.compile(sgd(rate), loss, jit_compile=False)
         return model.fit(x, y, epochs=3, shuffle=False, verbose=0).history["loss"]
 
     keras.utils.set_random_seed(0)

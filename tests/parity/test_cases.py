@@ -61,3 +61,12 @@ def test_a_kernel_that_nothing_ran_is_listed():
         Result("b", ("Log",), "cpu", cpu_ops=("Log",)),
     ]
     assert selection.uncovered(device, results) == ["Cholesky", "Log"]
+
+
+@pytest.mark.device
+def test_an_op_without_a_float64_kernel_is_still_allowed_its_cancellation():
+    from tfmetal_compat.parity import execution
+
+    jobs = selection.jobs_for(selection.cases_for(["AvgPool3D"]), Device({}, {}))
+    job = next(job for job in jobs if job.case.rounding == "terms" and job.dtype == "float32")
+    assert execution.expect(job).terms is not None

@@ -40,22 +40,24 @@ def expect(job: Job) -> Expectation:
     if case.gradient:
         inputs[program.UPSTREAM] = program.upstream(_output_shape(job, inputs))
     precise = ("float64", "float32") if job.dtype in FLOATS else ()
-    cpu, reference, refusal = None, None, None
+    cpu, wide, refusal = None, None, None
     for dtype in dict.fromkeys([job.dtype, *precise]):
         try:
             found = _on_host(case, inputs, dtype)
         except REFUSALS as error:
             refusal = refusal or error
             continue
+        wide = dtype, found
         if dtype != job.dtype:
-            terms = None
-            if case.rounding == "terms":
-                terms = _on_host(case, inputs, dtype, absolute=True)[0]
-            return Expectation(inputs, found, cpu, terms)
-        cpu = reference = found
-    if reference is None:
+            break
+        cpu = found
+    if wide is None:
         raise refusal  # type: ignore[misc]
-    return Expectation(inputs, reference, cpu, None)
+    # Terms cancel just the same where the CPU has no wider kernel, as for AvgPool3D.
+    dtype, reference = wide
+    cancels = case.rounding == "terms" and precise
+    terms = _on_host(case, inputs, dtype, absolute=True)[0] if cancels else None
+    return Expectation(inputs, reference, cpu, terms)
 
 
 def on_device(job: Job, inputs: Arrays) -> Iterator[Arrays]:

@@ -24,7 +24,11 @@ bool HoldsRoot(const Graph& graph, const Node* node, int depth) {
 }
 
 // SGD scales the gradient. A moving average, which is no optimizer, scales a difference.
+// With Nesterov's momentum, the step is a difference of two such products.
 bool IsScaledGradient(const Graph& graph, const Node* node) {
+  if (IsOneOf(node, {"Sub"}))
+    return IsScaledGradient(graph, graph.Producer(node, 0)) &&
+           IsScaledGradient(graph, graph.Producer(node, 1));
   return IsOneOf(node, {"Mul"}) && !IsOneOf(graph.Producer(node, 0), {"Sub"}) &&
          !IsOneOf(graph.Producer(node, 1), {"Sub"});
 }
