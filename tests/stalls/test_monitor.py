@@ -1,5 +1,6 @@
 """The parts of stall detection that need no Keras."""
 
+import mmap
 import os
 import re
 import signal
@@ -47,10 +48,11 @@ def test_a_suspended_process_has_not_stalled_but_one_that_then_hangs_is_ended():
 def test_the_memory_trend_shows_a_leak():
     from tfmetal_compat.stalls import memory
 
-    trend, leak = memory.Trend(), []
+    # Fresh pages: the heap may hold enough that earlier tests have freed.
+    trend, leak = memory.Trend(), mmap.mmap(-1, 2000 * 20_000)
     for step in range(2000):
         trend.sample(step)
-        leak.append(os.urandom(20_000))
+        leak.write(os.urandom(20_000))
     grown, steps = re.search(r"\+(\d+) MB over the last ([\d,]+)", trend.describe(2000)).groups()
     assert 900 <= int(steps.replace(",", "")) <= 1000
     assert 10 <= int(grown) <= 30
