@@ -18,13 +18,15 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from tfmetal_compat import environment, settings, simulator  # noqa: E402
+from tfmetal_compat import simulator  # noqa: E402
+from tfmetal_compat._core import settings  # noqa: E402
+from tfmetal_compat.install import environment  # noqa: E402
 
 GUARD = """
 import time
-from tfmetal_compat.fixes import plugin_guard
+from tfmetal_compat.fixes import plugin_guard  # noqa: E402
 import tfmetal_compat
-from tfmetal_compat.runtime import plugin_loading
+from tfmetal_compat.runtime import plugin_loading  # noqa: E402
 
 tfmetal_compat.disable()
 spent = []

@@ -21,7 +21,9 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import tfmetal_compat
-from tfmetal_compat import environment, isolation, simulator
+from tfmetal_compat import simulator
+from tfmetal_compat._process import workers
+from tfmetal_compat.install import environment
 
 TRACE = "TFMETAL_COMPAT_SIM_TRACE"
 VARIABLES = 200
@@ -161,7 +163,8 @@ def time_rewriting() -> None:
     import tensorflow as tf
 
     from tfmetal_compat.fixes import activations
-    from tfmetal_compat.runtime import functions, rule_book, site, twins
+    from tfmetal_compat.graph import functions
+    from tfmetal_compat.runtime import rule_book, site, twins
 
     model, batch = mobilenet_step()
     step = tf.function(model.train_step).get_concrete_function(batch)
@@ -185,7 +188,7 @@ def time_rewriting() -> None:
 
 def time_import() -> None:
     code = "import time; t = time.perf_counter(); import tfmetal_compat; "
-    command = isolation.python_command(code + "print(time.perf_counter() - t)")
+    command = workers.python_command(code + "print(time.perf_counter() - t)")
     times = [float(subprocess.check_output(command)) for _ in range(9)]
     report("import tfmetal_compat", 1000 * statistics.median(times), "<= 50", "ms")
 

@@ -17,8 +17,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from tfmetal_compat import environment, isolation, keras_modules, settings, simulator  # noqa: E402
-from tfmetal_compat.stalls import memory  # noqa: E402
+from tfmetal_compat import simulator  # noqa: E402
+from tfmetal_compat._core import settings  # noqa: E402
+from tfmetal_compat._process import workers  # noqa: E402
+from tfmetal_compat.install import environment, keras_modules  # noqa: E402
+from tfmetal_compat.runner.stalls import memory  # noqa: E402
 
 WARM_UP = 0.1
 # The allowance for the measurement's own noise.
@@ -72,7 +75,7 @@ def models(count):
 def growth(job, count, mode, env):
     path = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(ROOT)]))
     env = {**env, settings.MODE: mode, "PYTHONPATH": path}
-    outcome = isolation.call(f"scripts.benchmark_memory:{job}", count, timeout=None, env=env)
+    outcome = workers.call(f"scripts.benchmark_memory:{job}", count, timeout=None, env=env)
     if not outcome.ok:
         sys.exit(f"{job} with {settings.MODE}={mode}: {outcome.message}\n{outcome.output}")
     return outcome.value

@@ -16,21 +16,22 @@ from typing import Any
 
 import model_zoo
 
-from tfmetal_compat import isolation, simulator
+from tfmetal_compat import simulator
+from tfmetal_compat._process import workers
 
 DEPTHS = (50, 500)
 
 
 def in_child(function: str, *arguments: Any, faults: list[str]) -> Any:
     env = model_zoo.environment(faults)
-    outcome = isolation.call(f"benchmark_model_check:{function}", *arguments, timeout=1800, env=env)
+    outcome = workers.call(f"benchmark_model_check:{function}", *arguments, timeout=1800, env=env)
     if not outcome.ok:
         sys.exit(outcome.output)
     return outcome.value
 
 
 def keras() -> Any:
-    from tfmetal_compat import keras_modules
+    from tfmetal_compat.install import keras_modules
 
     module = keras_modules.current()
     module.utils.set_random_seed(0)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from tfmetal_compat.files import write_atomically  # noqa: E402
+from tfmetal_compat._core.files import write_atomically  # noqa: E402
 
 TIME_LIMIT = 1800
 COMMAND = ("-m", "tfmetal_compat")

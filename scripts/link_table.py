@@ -22,8 +22,8 @@ sys.path.insert(0, str(ROOT))
 from packaging.version import Version  # noqa: E402
 
 from scripts import link_model, macos_wheels  # noqa: E402
-from tfmetal_compat.files import write_atomically  # noqa: E402
-from tfmetal_compat.inventory.links import TABLE, series_range  # noqa: E402
+from tfmetal_compat._core.files import write_atomically  # noqa: E402
+from tfmetal_compat.install.links import TABLE, series_range  # noqa: E402
 
 DOCS = ROOT / "docs" / "doctor.md"
 PYTHONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14")

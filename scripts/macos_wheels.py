@@ -21,7 +21,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from tfmetal_compat import cache
+from tfmetal_compat._core import cache
 
 MACOS = "15.0"
 PYTHON = "3.11"

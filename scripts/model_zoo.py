@@ -12,7 +12,8 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfmetal_compat import isolation, simulator
+from tfmetal_compat import simulator
+from tfmetal_compat._process import workers
 
 NOISE = ["noise", "random_streams"]
 Layers = Callable[[Any], bool]
@@ -114,7 +115,8 @@ ZOO = {
 
 def examine(name: str) -> dict[str, Any]:
     """Runs on the simulator."""
-    from tfmetal_compat import keras_modules, parity
+    from tfmetal_compat import parity
+    from tfmetal_compat.install import keras_modules
 
     keras, entry = keras_modules.current(), ZOO[name]
     keras.utils.set_random_seed(0)
@@ -156,7 +158,7 @@ def environment(faults: list[str]) -> dict[str, str]:
 
 def main(names: list[str]) -> int:
     right = []
-    with isolation.Worker(environment(NOISE)) as worker:
+    with workers.Worker(environment(NOISE)) as worker:
         for name in names or ZOO:
             start = time.monotonic()
             outcome = worker.call("model_zoo:examine", name, timeout=1800)

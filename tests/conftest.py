@@ -4,8 +4,9 @@
     @pytest.mark.device(faults=[], NAME="1")   # other faults, and environment variables
 
 A device is fixed when TensorFlow is imported, and the import takes seconds, so tests with equal
-marks share one child. Each starts there with the fixes off. Such a test may take parameters and
-the fixtures `tmp_path`, `monkeypatch` and `fixes` (which turns the fixes on).
+marks share one child. Each starts there as a script does after the import. Such a test may take
+parameters and the fixtures `tmp_path`, `monkeypatch` and `fixes_off`, which starts it without the
+import so that it can show a fault before the cure.
 """
 
 import importlib.util
@@ -15,7 +16,8 @@ import signal
 import pytest
 
 from tests import support
-from tfmetal_compat import isolation, settings
+from tfmetal_compat._core import settings
+from tfmetal_compat._process import workers
 
 _MAX_WORKERS = 3
 _workers = {}
@@ -65,7 +67,7 @@ def pytest_unconfigure(config):
 
 
 @pytest.fixture
-def fixes():
+def fixes_off():
     """Stands for the real fixture, which `support.run_test` makes in the child."""
 
 
@@ -91,7 +93,7 @@ def pytest_pyfunc_call(pyfuncitem):
 
 def _worker_for(mark):
     key = repr(sorted(mark.kwargs.items()))
-    worker = _workers.pop(key, None) or isolation.Worker(support.simulated(**mark.kwargs))
+    worker = _workers.pop(key, None) or workers.Worker(support.simulated(**mark.kwargs))
     _workers[key] = worker
     if len(_workers) > _MAX_WORKERS:
         _workers.pop(next(iter(_workers))).close()

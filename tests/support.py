@@ -53,10 +53,10 @@ def run_test(module, name, parameters, tmp_path):
     function = getattr(importlib.import_module(module), name)
     wanted = inspect.signature(function).parameters
     with pytest.MonkeyPatch.context() as monkeypatch:
-        given = {"tmp_path": tmp_path, "monkeypatch": monkeypatch, "fixes": None, **parameters}
+        given = {"tmp_path": tmp_path, "monkeypatch": monkeypatch, "fixes_off": None, **parameters}
         tfmetal_compat.disable()
         streams.separate()  # A later test could not: the runtime will have started.
-        if "fixes" in wanted:
+        if "fixes_off" not in wanted:
             tfmetal_compat.enable()
         try:
             function(**{key: given[key] for key in wanted})

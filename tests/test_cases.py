@@ -26,7 +26,7 @@ def test_every_script_is_listed():
 @pytest.mark.matrix
 @pytest.mark.device
 @pytest.mark.parametrize("name", AFFECTED)
-def test_case(name):
+def test_case(fixes_off, name):
     import importlib.metadata
 
     import tensorflow as tf

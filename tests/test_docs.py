@@ -25,7 +25,7 @@ def page_text(name):
 
 @pytest.mark.device
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_example_runs(fixes, code, tmp_path, monkeypatch):
+def test_example_runs(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     exec(compile(code, "<example>", "exec"), names)

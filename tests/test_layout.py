@@ -11,7 +11,6 @@ PACKAGE = support.ROOT / "tfmetal_compat"
 UPWARD = {
     # These run in a child process, as a user's script would.
     ("doctor/trials.py", "__init__"),
-    ("fixes/activations/graph_trials.py", "shim"),
     # Notebooks ask the result itself for its HTML.
     ("parity/results.py", "report"),
     ("parity/model/results.py", "report"),
@@ -58,8 +57,9 @@ def test_the_table_lists_every_part():
     assert {part.removesuffix(".py") for part in parts} == set(depths())
 
 
-def test_tensorflows_private_api_stays_in_the_runtime():
+def test_tensorflows_private_api_stays_in_the_graph_and_the_runtime():
     private = ("tensorflow.python", "tensorflow.core", "tensorflow.compiler")
     assert {file.split("/")[0] for file, name in imports() if name.startswith(private)} == {
-        "runtime"
+        "graph",
+        "runtime",
     }

@@ -34,7 +34,7 @@ def transformer(keras):
         pytest.param("convnext", marks=pytest.mark.slow),
     ],
 )
-def test_losses_are_the_cpus(fixes, build):
+def test_losses_are_the_cpus(build):
     import numpy as np
     import tensorflow as tf
 

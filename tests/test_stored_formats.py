@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from tfmetal_compat import culprit_record, environment, probes, settings
+from tfmetal_compat._core import settings
+from tfmetal_compat.fixes import culprit_record, device_tests
 from tfmetal_compat.fixes.activations import choice
+from tfmetal_compat.install import environment
 
 pytestmark = pytest.mark.no_tensorflow
 
@@ -23,7 +25,7 @@ RECORD_1 = """{"format": 1, "prefix": "/env", "culprits": [
 @pytest.fixture
 def store(tmp_path, monkeypatch):
     monkeypatch.setenv(settings.CACHE, str(tmp_path))
-    monkeypatch.setattr(probes, "_verdicts", {})
+    monkeypatch.setattr(device_tests, "_verdicts", {})
 
     def write(name, text):
         (tmp_path / name).parent.mkdir(parents=True)
@@ -35,7 +37,7 @@ def store(tmp_path, monkeypatch):
 def test_a_verdict_of_format_1(store):
     store(f"verdicts/{environment.fingerprint()}/stored.json", VERDICT_1)
     expected = choice.Choice("kernels", "passed", ["kernels", "stock"], ["Tanh"], ["Relu"])
-    assert choice.from_record(probes.known("stored")) == expected
+    assert choice.from_record(device_tests.known("stored")) == expected
 
 
 def test_a_record_of_format_1(store):

@@ -11,14 +11,14 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from tfmetal_compat import settings
-from tfmetal_compat._version import __version__
-from tfmetal_compat.shim import disable, enable, status
+from tfmetal_compat._core import settings
+from tfmetal_compat._core.version import __version__
+from tfmetal_compat.fixes.shim import disable, enable, status
 
 __all__ = ["__version__", "disable", "enable", "status"]
 
 # These need TensorFlow or Keras, so they load on first use.
-_LAZY = {"AdamW": "fixes.adamw", "LegacyAdamW": "fixes.adamw", "StallWatchdog": "stalls"}
+_LAZY = {"AdamW": "fixes.adamw", "LegacyAdamW": "fixes.adamw", "StallWatchdog": "runner.stalls"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ import pytest
 from scripts import macos_wheels
 from tfmetal_compat.doctor.examine import examine
 from tfmetal_compat.doctor.subject import Machine, Subject
-from tfmetal_compat.inventory.sites import Inventory
+from tfmetal_compat.install.sites import Inventory
 
 DYLIB = "tensorflow-plugins/libmetal_plugin.dylib"
 M2 = Machine("14.5", "arm64", "Apple M2")

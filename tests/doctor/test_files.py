@@ -8,7 +8,7 @@ from tests.doctor import folders
 from tests.doctor.folders import add, add_plugin, add_tensorflow, installs, judge, problems
 from tfmetal_compat.doctor import examine
 from tfmetal_compat.doctor.subject import Machine
-from tfmetal_compat.inventory import links
+from tfmetal_compat.install import links
 
 pytestmark = [pytest.mark.matrix, pytest.mark.no_tensorflow]
 REQUIRES = ("numpy <2.2.0,>=1.26.0", "keras >=3.5.0", "ml-dtypes <1,>=0.5.1")
@@ -28,7 +28,7 @@ def site(tmp_path):
 @pytest.fixture
 def here(monkeypatch, site):
     """Judges a process in that environment, on a Python for which the plugin exists."""
-    monkeypatch.setattr("tfmetal_compat.inventory.sites.Inventory.python", "3.11")
+    monkeypatch.setattr("tfmetal_compat.install.sites.Inventory.python", "3.11")
     return lambda *first, **options: folders.judge_here(monkeypatch, *first, site, **options)
 
 

@@ -10,9 +10,8 @@ import pytest
 
 from tests import support
 from tests.doctor import folders
-from tfmetal_compat import environment
 from tfmetal_compat.doctor.explain import explain
-from tfmetal_compat.inventory import links
+from tfmetal_compat.install import environment, links
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs the simulator's library")
 
@@ -116,7 +115,7 @@ def test_of_several_copies_one_that_works_is_loaded_once(tmp_path):
 
 
 @pytest.mark.device
-def test_a_working_plugin_is_left_alone(fixes):
+def test_a_working_plugin_is_left_alone():
     import tensorflow as tf
 
     from tfmetal_compat.fixes import plugin_guard

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from scripts import macos_wheels
 from tests import support
 from tests.doctor import folders
-from tfmetal_compat.inventory import binaries, links, remedies
+from tfmetal_compat.install import binaries, links, remedies
 
 MATRIX = list(csv.DictReader((Path(__file__).parent / "link-matrix.csv").read_text().splitlines()))
 

@@ -19,7 +19,7 @@ ACTIVATIONS = ["relu", "relu6", "elu", "leaky_relu"]
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("producer", ["matmul", "batch_matmul", "conv"])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_every_fused_pattern(activation, producer, dtype):
+def test_every_fused_pattern(fixes_off, activation, producer, dtype):
     import numpy as np
     import tensorflow as tf
 
@@ -45,7 +45,7 @@ def test_every_fused_pattern(activation, producer, dtype):
 @pytest.mark.device
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
-def test_special_values_and_gradients_are_stock(fixes, activation, dtype):
+def test_special_values_and_gradients_are_stock(activation, dtype):
     import numpy as np
     import tensorflow as tf
 
@@ -66,7 +66,7 @@ def test_special_values_and_gradients_are_stock(fixes, activation, dtype):
 
 
 @pytest.mark.device
-def test_integers_still_run(fixes):
+def test_integers_still_run():
     import tensorflow as tf
 
     relu = tf.function(tf.nn.relu)
@@ -75,7 +75,7 @@ def test_integers_still_run(fixes):
 
 
 @pytest.mark.device
-def test_eager_activations_and_the_rest_of_grappler_are_untouched(fixes):
+def test_eager_activations_and_the_rest_of_grappler_are_untouched():
     import tensorflow as tf
 
     from tests.toolbox import dense_relu, executed_ops, ones

@@ -54,7 +54,7 @@ def decayed(keras, optimizer, model=None):
 @pytest.mark.device
 @each_keras
 @pytest.mark.parametrize("name", ["AdamW", "Adam", "SGD", "Adafactor", "Lion"])
-def test_weight_decay_is_kept(fixes, package, name):
+def test_weight_decay_is_kept(package, name):
     keras = load(package)
     optimizer = optimizer_class(keras, name)(learning_rate=0.1, weight_decay=0.5)
     model, weight = decayed(keras, optimizer)
@@ -64,7 +64,7 @@ def test_weight_decay_is_kept(fixes, package, name):
 
 @pytest.mark.device
 @each_keras2
-def test_stock_keras_fails_where_reported(package):
+def test_stock_keras_fails_where_reported(fixes_off, package):
     keras = load(package)
     with pytest.raises((ValueError, AttributeError)):
         decayed(keras, "adamw")
@@ -74,7 +74,7 @@ def test_stock_keras_fails_where_reported(package):
 
 @pytest.mark.device
 @each_keras
-def test_adamw_by_name(fixes, package):
+def test_adamw_by_name(package):
     keras = load(package)
     model, weight = decayed(keras, "adamw")
     assert type(model.optimizer) is optimizer_class(keras, "AdamW")
@@ -84,7 +84,7 @@ def test_adamw_by_name(fixes, package):
 
 @pytest.mark.device
 @each_keras2
-def test_lossless_fallback_stays(package):
+def test_lossless_fallback_stays(fixes_off, package):
     keras = load(package)
     requests = [lambda: "adam", keras.optimizers.Adam, lambda: keras.optimizers.SGD(0.1, 0.9)]
     before = [type(keras.optimizers.get(request())) for request in requests]
@@ -98,7 +98,7 @@ def test_lossless_fallback_stays(package):
 @each_keras
 @pytest.mark.parametrize("suffix", [".keras", ".h5", ""])
 @pytest.mark.parametrize("kind", ["AdamW", "Adam", "decayed Adam", "legacy AdamW"])
-def test_save_and_load(fixes, tmp_path, package, suffix, kind):
+def test_save_and_load(tmp_path, package, suffix, kind):
     keras = load(package)
     if package not in KERAS2 and (suffix != ".keras" or kind != "AdamW"):
         pytest.skip("Keras 3 restores optimizers from .keras alone, and has no fallback")
@@ -159,7 +159,7 @@ SHAPES = [("kernel", (4, 3)), ("bias", (3,))]
         ("AdamW", {"use_ema": True, "ema_overwrite_frequency": 7, "beta_1": 0.5}, {}),
     ],
 )
-def test_fused_step_matches_stock(fixes, package, name, options, how):
+def test_fused_step_matches_stock(package, name, options, how):
     import numpy as np
 
     from tests.toolbox import stock_cpu
@@ -178,7 +178,7 @@ def test_fused_step_matches_stock(fixes, package, name, options, how):
 @pytest.mark.device
 @each_keras2
 @pytest.mark.parametrize("sparse", [False, True])
-def test_legacy_adamw_matches_keras_own(fixes, package, sparse):
+def test_legacy_adamw_matches_keras_own(package, sparse):
     import numpy as np
 
     from tests.toolbox import stock_cpu
@@ -200,11 +200,11 @@ def test_legacy_adamw_matches_keras_own(fixes, package, sparse):
 
 @pytest.mark.device
 @each_keras
-def test_launches_per_variable(fixes, package):
+def test_launches_per_variable(package):
     import tensorflow as tf
 
     from tests.toolbox import executed_ops
-    from tfmetal_compat.runtime.kernels import has_kernel
+    from tfmetal_compat.graph.registry import has_kernel
 
     if not has_kernel("ResourceApplyAdam", {"T": tf.float32}):
         pytest.skip("this TensorFlow's Linux wheel lets a plugin have no kernels on variables")
@@ -219,7 +219,7 @@ def test_launches_per_variable(fixes, package):
 
 @pytest.mark.device
 @each_keras
-def test_mixed_precision(fixes, package):
+def test_mixed_precision(package):
     import numpy as np
 
     from tests.toolbox import stock_cpu
@@ -240,7 +240,7 @@ def test_mixed_precision(fixes, package):
     adamw = optimizer_class(keras, "AdamW")
     found = train(adamw(0.01, 0.5))
     with stock_cpu(), pytest.MonkeyPatch.context() as patch:
-        source = tfmetal_compat.keras_modules.source_module(
+        source = tfmetal_compat.install.keras_modules.source_module(
             importlib.import_module(package), "optimizers"
         )
         patch.setattr(source, "is_arm_mac", lambda: False, raising=False)
@@ -250,7 +250,7 @@ def test_mixed_precision(fixes, package):
 
 
 @pytest.mark.device
-def test_subclass_with_a_rate_for_each_variable(fixes):
+def test_subclass_with_a_rate_for_each_variable():
     import numpy as np
     import tensorflow as tf
 

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.device
 @pytest.mark.parametrize(
     ("layout", "training"), [("NDHWC", True), ("NCDHW", True), ("NCDHW", False)]
 )
-def test_values_statistics_and_gradients(layout, training, graph):
+def test_values_statistics_and_gradients(fixes_off, layout, training, graph):
     import tensorflow as tf
 
     x = normal(2, 3, 4, 5, 6)
@@ -33,7 +33,7 @@ def test_values_statistics_and_gradients(layout, training, graph):
 
 
 @pytest.mark.matrix
-def test_keras_2_layer_with_an_unknown_batch_size():
+def test_keras_2_layer_with_an_unknown_batch_size(fixes_off):
     import tensorflow as tf
 
     keras = tf.keras if not hasattr(tf.keras, "ops") else pytest.importorskip("tf_keras")

@@ -70,7 +70,7 @@ def check(name, device, dtype, graph):
 
 @eager_and_graph
 @pytest.mark.parametrize("name", ["conv", "dilated", "depthwise", "average", "max", "blocks"])
-def test_a_type_that_the_gpu_lacks(name, graph):
+def test_a_type_that_the_gpu_lacks(fixes_off, name, graph):
     check(name, "GPU", "float64", graph)
 
 
@@ -79,11 +79,11 @@ def test_a_type_that_the_gpu_lacks(name, graph):
 @pytest.mark.parametrize(
     ("name", "device"), [("max_v2", "GPU"), ("conv", "CPU"), ("dilated", "CPU")]
 )
-def test_an_op_that_the_gpu_lacks_or_that_was_sent_to_the_cpu(name, device, graph):
+def test_an_op_that_the_gpu_lacks_or_that_was_sent_to_the_cpu(fixes_off, name, device, graph):
     check(name, device, "float32", graph)
 
 
-def test_keras_conv1d():
+def test_keras_conv1d(fixes_off):
     import tensorflow as tf
 
     x = normal(2, 3, 9).astype("float64")
@@ -96,7 +96,7 @@ def test_keras_conv1d():
         assert_all_close([layer(x)], [expected.numpy().transpose(0, 2, 1)])
 
 
-def test_what_the_gpu_can_do_stays_there(fixes):
+def test_what_the_gpu_can_do_stays_there():
     import tensorflow as tf
 
     from tfmetal_compat.runtime import rule_book

@@ -8,7 +8,7 @@ import pytest
 from tests import support
 from tests.fixes.harness import cured_by, eager_and_graph
 from tests.simulator.helpers import on
-from tfmetal_compat import environment
+from tfmetal_compat.install import environment
 
 EXAMPLE = support.ROOT / "examples" / "several_macs.py"
 
@@ -49,7 +49,7 @@ def test_without_the_fix_the_workers_fail():
 
 @pytest.mark.device
 @eager_and_graph
-def test_gather_with_an_ordering_token_on_the_gpu(graph):
+def test_gather_with_an_ordering_token_on_the_gpu(fixes_off, graph):
     import tensorflow as tf
 
     token = tf.Variable(0.0)

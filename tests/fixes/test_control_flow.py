@@ -3,7 +3,7 @@
 import pytest
 
 from tests import support
-from tfmetal_compat import environment
+from tfmetal_compat.install import environment
 
 pytestmark = [
     pytest.mark.matrix,

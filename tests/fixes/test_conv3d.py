@@ -95,8 +95,8 @@ def check(case, mode, order=1, dtype="float32", tolerance=1e-4):
     """Compares with the CPU, and returns the 3-D ops that ran as such."""
     import tensorflow as tf
 
-    from tfmetal_compat import shim
-    from tfmetal_compat.runtime import executed
+    from tfmetal_compat.fixes import shim
+    from tfmetal_compat.graph import recording
 
     rng = np.random.default_rng(0)
     image = rng.integers(-4, 5, case["image"]).astype("float32") / 2  # With many ties.
@@ -111,7 +111,7 @@ def check(case, mode, order=1, dtype="float32", tolerance=1e-4):
         kernel_shape = [None] * 5 if "unknown kernel" in case else kernel.shape
         signature = [tf.TensorSpec(shape, dtype), tf.TensorSpec(kernel_shape, dtype)]
         compute = tf.function(compute, autograph=False).get_concrete_function(*signature)
-    with executed.record(fresh=True) as run:
+    with recording.record(fresh=True) as run:
         found = compute(*inputs)
     for ours, theirs in zip(found, expected):
         assert ours.shape == theirs.shape and ours.dtype == dtype, case
@@ -130,7 +130,7 @@ def cut_small(monkeypatch, dimension=65_536):
 @pytest.mark.matrix
 @pytest.mark.device
 @pytest.mark.parametrize("kind", ["conv", "max", "avg"])
-def test_channels_first_fails_without_the_fix_and_runs_on_the_gpu_with_it(kind):
+def test_channels_first_fails_without_the_fix_and_runs_on_the_gpu_with_it(fixes_off, kind):
     import tensorflow as tf
 
     case = plain_case(kind, [2, 4, 5, 4, 2], first=True, strides=[2, 1, 2])
@@ -153,7 +153,7 @@ def check_drawn_cases(kind, mode, seeds, monkeypatch):
 @pytest.mark.device
 @pytest.mark.parametrize("mode", UNKNOWN)
 @pytest.mark.parametrize("kind", ["conv", "max", "avg"])
-def test_gpu_route_matches_the_cpu(kind, mode, fixes, monkeypatch):
+def test_gpu_route_matches_the_cpu(kind, mode, monkeypatch):
     count = {"eager": 12, "static": 3, "batch": 1, "volume": 1}[mode]
     check_drawn_cases(kind, mode, range(1, count + 1), monkeypatch)
 
@@ -162,13 +162,13 @@ def test_gpu_route_matches_the_cpu(kind, mode, fixes, monkeypatch):
 @pytest.mark.device
 @pytest.mark.parametrize("mode", UNKNOWN)
 @pytest.mark.parametrize("kind", ["conv", "max", "avg"])
-def test_gpu_route_matches_the_cpu_on_many_more_cases(kind, mode, fixes, monkeypatch):
+def test_gpu_route_matches_the_cpu_on_many_more_cases(kind, mode, monkeypatch):
     check_drawn_cases(kind, mode, range(100, 170 if mode == "eager" else 106), monkeypatch)
 
 
 @pytest.mark.device
 @pytest.mark.parametrize("kind", ["conv", "max", "avg"])
-def test_cpu_route_matches_the_cpu(kind, monkeypatch):
+def test_cpu_route_matches_the_cpu(fixes_off, kind, monkeypatch):
     monkeypatch.setenv(ROUTE, "cpu")
     tfmetal_compat.enable()
     for seed, mode in enumerate(["eager"] * 10 + ["static", "volume"]):
@@ -178,7 +178,7 @@ def test_cpu_route_matches_the_cpu(kind, monkeypatch):
 
 @pytest.mark.device
 @pytest.mark.parametrize("route", ["gpu", "cpu"])
-def test_second_derivatives(route, monkeypatch):
+def test_second_derivatives(fixes_off, route, monkeypatch):
     monkeypatch.setenv(ROUTE, route)
     tfmetal_compat.enable()
     for kind, mode in itertools.product(["conv", "max", "avg"], ["eager", "static"]):
@@ -189,14 +189,14 @@ def test_second_derivatives(route, monkeypatch):
 
 @pytest.mark.device
 @pytest.mark.parametrize("kind", ["conv", "max", "avg"])
-def test_windows_far_apart_stand_where_the_cpu_puts_them(kind, fixes):
+def test_windows_far_apart_stand_where_the_cpu_puts_them(kind):
     case = plain_case(kind, [1, 8, 9, 8, 1], window=[1, 1, 2], strides=[4, 3, 4])
     assert not check(case, "eager")
 
 
 @pytest.mark.device
 @pytest.mark.parametrize("route", [pytest.param("gpu", marks=pytest.mark.slow), "cpu"])
-def test_half_precision(route, monkeypatch):
+def test_half_precision(fixes_off, route, monkeypatch):
     monkeypatch.setenv(ROUTE, route)
     tfmetal_compat.enable()
     for kind in ("conv", "max", "avg"):
@@ -205,8 +205,8 @@ def test_half_precision(route, monkeypatch):
 
 
 @pytest.mark.device
-def test_no_dimension_passes_the_limit(fixes, monkeypatch):
-    from tfmetal_compat.fixes import layouts
+def test_no_dimension_passes_the_limit(monkeypatch):
+    from tfmetal_compat.lowering import layouts
 
     largest, stock = [], layouts.stock
 
@@ -226,14 +226,14 @@ def test_no_dimension_passes_the_limit(fixes, monkeypatch):
 
 
 @pytest.mark.device
-def test_an_unknown_batch_is_split_as_the_function_runs(fixes, monkeypatch):
+def test_an_unknown_batch_is_split_as_the_function_runs(monkeypatch):
     cut_small(monkeypatch, dimension=8)
     assert not check(plain_case("conv", [7, 9, 3, 3, 2], strides=[2, 1, 1]), "batch")
 
 
 @pytest.mark.slow
 @pytest.mark.device
-def test_a_kernel_of_unknown_shape(fixes):
+def test_a_kernel_of_unknown_shape():
     for strides, dilations in [([1, 2, 1], [2, 1, 1]), ([1, 1, 4], [1, 1, 1])]:
         case = plain_case("conv", [2, 6, 4, 8, 2], strides=strides, dilations=dilations)
         assert not check({**case, "unknown kernel": True}, "static")
@@ -243,7 +243,7 @@ def test_a_kernel_of_unknown_shape(fixes):
 
 
 @pytest.mark.device
-def test_unsound_ops_keep_their_errors(fixes):
+def test_unsound_ops_keep_their_errors():
     import tensorflow as tf
 
     image, ones = tf.ones([1, 4, 4, 4, 3]), [1] * 5

@@ -35,8 +35,9 @@ def compare_layouts(network):
     """Checks a channels-first model against its twin on the CPU. Returns the nodes that ran."""
     import tensorflow as tf
 
-    from tfmetal_compat import keras_modules, shim
-    from tfmetal_compat.runtime import executed
+    from tfmetal_compat.fixes import shim
+    from tfmetal_compat.graph import recording
+    from tfmetal_compat.install import keras_modules
 
     keras = keras_modules.current()
     keras.utils.set_random_seed(0)
@@ -53,7 +54,7 @@ def compare_layouts(network):
         twin.set_weights(model.get_weights())
         expected = loss_and_gradients(twin, tf.constant(np.moveaxis(x, -4, -1)))
     step = tf.function(lambda x: loss_and_gradients(model, x), autograph=False)
-    with executed.record() as run:
+    with recording.record() as run:
         found = step.get_concrete_function(tf.TensorSpec(model.input_shape))(tf.constant(x))
     for ours, theirs in zip(found, expected):
         np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
@@ -61,7 +62,7 @@ def compare_layouts(network):
 
 
 @pytest.mark.device
-def test_a_unet_runs_on_the_gpu(fixes):
+def test_a_unet_runs_on_the_gpu():
     run = compare_layouts(unet)
     assert not OPS_3D.intersection(node.op for node in run.nodes)
     assert {"Conv2D", "Conv2DBackpropInput", "MaxPool"} <= set(run.ops_on("GPU"))
@@ -70,20 +71,20 @@ def test_a_unet_runs_on_the_gpu(fixes):
 
 @pytest.mark.device
 @pytest.mark.parametrize("network", ["dilated", pytest.param("recurrent", marks=pytest.mark.slow)])
-def test_other_layers_run_on_the_gpu(network, fixes):
+def test_other_layers_run_on_the_gpu(network):
     run = compare_layouts(globals()[network])
     assert not OPS_3D.intersection(node.op for node in run.nodes)
 
 
 @pytest.mark.device
-def test_the_cpu_route_is_a_setting(monkeypatch):
+def test_the_cpu_route_is_a_setting(fixes_off, monkeypatch):
     monkeypatch.setenv(ROUTE, "cpu")
     tfmetal_compat.enable()
     assert "Conv3D" in compare_layouts(recurrent).ops_on("CPU")
 
 
 @pytest.mark.device
-def test_a_unet_changes_layout_only_at_its_ends(monkeypatch):
+def test_a_unet_changes_layout_only_at_its_ends(fixes_off, monkeypatch):
     from tfmetal_compat.runtime import transposes
 
     def count():
@@ -97,13 +98,13 @@ def test_a_unet_changes_layout_only_at_its_ends(monkeypatch):
 
 
 @pytest.mark.device
-def test_moving_transposes_changes_no_result(monkeypatch):
+def test_moving_transposes_changes_no_result(fixes_off, monkeypatch):
     """Random graphs over the ops that move, and over some that must not."""
     import random
 
     import tensorflow as tf
 
-    from tfmetal_compat import shim
+    from tfmetal_compat.fixes import shim
 
     def conv(x, first):
         kernel = tf.reshape(tf.sin(tf.range(32.0)), [2, 2, 2, 2, 2])
@@ -151,7 +152,7 @@ def test_moving_transposes_changes_no_result(monkeypatch):
 @pytest.mark.device(TF_CPU_ALLOCATOR_USE_BFC="true")  # The one allocator here that counts.
 @pytest.mark.parametrize("batch", [2, None])
 @pytest.mark.parametrize("op", ["Conv3D", "MaxPool3D", "MaxPool3DGrad"])
-def test_peak_memory_stays_within_twice_the_ops_own(op, batch, monkeypatch):
+def test_peak_memory_stays_within_twice_the_ops_own(fixes_off, op, batch, monkeypatch):
     import tensorflow as tf
 
     from tfmetal_compat.fixes.conv3d import blocks, gpu_route

@@ -9,7 +9,7 @@ pytestmark = [pytest.mark.device, pytest.mark.matrix]
 @eager_and_graph
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 @pytest.mark.parametrize("source", ["stateless", "generator"])
-def test_bounded_integers_are_the_cpus(source, dtype, graph):
+def test_bounded_integers_are_the_cpus(fixes_off, source, dtype, graph):
     import tensorflow as tf
 
     def draw(device):

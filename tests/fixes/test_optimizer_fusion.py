@@ -4,7 +4,7 @@ import tfmetal_compat
 from tests import support
 from tests.fixes.harness import cured_by
 from tests.simulator.helpers import assert_all_close, faults, normal
-from tfmetal_compat import isolation
+from tfmetal_compat._process import workers
 
 OPTIMIZERS = {
     "adam": ("Adam", {}),
@@ -45,7 +45,7 @@ def train(kind):
 )
 def test_the_raw_device_aborts(kind):
     env = support.simulated(["optimizer_fusion_abort"], TFMETAL_COMPAT="off")
-    outcome = isolation.call(f"{__name__}:train", kind, timeout=300, env=env)
+    outcome = workers.call(f"{__name__}:train", kind, timeout=300, env=env)
     assert outcome.status == "crash" and "Mutation::Apply error" in outcome.output
 
 
@@ -53,7 +53,7 @@ def test_the_raw_device_aborts(kind):
 @pytest.mark.parametrize(
     "kind", [pytest.param("adam", marks=pytest.mark.matrix), *list(OPTIMIZERS)[1:]]
 )
-def test_no_update_is_matched_and_the_weights_are_the_same(kind):
+def test_no_update_is_matched_and_the_weights_are_the_same(fixes_off, kind):
     expected = train(kind)
     with faults("optimizer_fusion_abort"), cured_by("optimizer-fusion"):
         assert_all_close(train(kind), expected, 1e-6)
@@ -61,7 +61,7 @@ def test_no_update_is_matched_and_the_weights_are_the_same(kind):
 
 @pytest.mark.device
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-def test_the_same_bits_from_one_launch(dtype):
+def test_the_same_bits_from_one_launch(fixes_off, dtype):
     import tensorflow as tf
 
     from tests.simulator.test_kernels import need_variable_kernels
@@ -82,11 +82,11 @@ def test_the_same_bits_from_one_launch(dtype):
 
 @pytest.mark.device
 @pytest.mark.parametrize("form", ["constant first", "variable last", "vector", "reused"])
-def test_a_scalar_rate_needs_no_product_of_its_own(form):
+def test_a_scalar_rate_needs_no_product_of_its_own(fixes_off, form):
     import tensorflow as tf
 
     from tests.simulator.test_kernels import need_variable_kernels
-    from tfmetal_compat.runtime import executed
+    from tfmetal_compat.graph import recording
 
     need_variable_kernels()
     x, rate = tf.constant(normal(5)), tf.Variable([0.3] * 5 if form == "vector" else 0.3)
@@ -99,7 +99,7 @@ def test_a_scalar_rate_needs_no_product_of_its_own(form):
             weights.assign_sub(step)
             return step if form == "reused" else x
 
-        with executed.record() as record:
+        with recording.record() as record:
             result = tf.function(update, autograph=False)(x)
         return [weights.numpy(), result.numpy()], "Mul" in record.ops_on("GPU")
 
@@ -111,7 +111,7 @@ def test_a_scalar_rate_needs_no_product_of_its_own(form):
 
 
 @pytest.mark.device
-def test_metrics_are_left_alone():
+def test_metrics_are_left_alone(fixes_off):
     import tensorflow as tf
 
     from tfmetal_compat.runtime import rule_book

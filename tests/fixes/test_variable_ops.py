@@ -24,7 +24,7 @@ def uses(v):
 
 @eager_and_graph
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
-def test_slices_gathers_and_scatters(dtype, graph):
+def test_slices_gathers_and_scatters(fixes_off, dtype, graph):
     import tensorflow as tf
 
     with tf.device("CPU"):
@@ -37,7 +37,7 @@ def test_slices_gathers_and_scatters(dtype, graph):
     assert "GPU" in v.device
 
 
-def test_slice_assignment_in_a_loop():
+def test_slice_assignment_in_a_loop(fixes_off):
     import tensorflow as tf
 
     v = tf.Variable(tf.ones(6))
@@ -52,7 +52,7 @@ def test_slice_assignment_in_a_loop():
     assert v.numpy().tolist() == [1, 1, 2, 3, 5, 8]
 
 
-def test_a_bad_slice_is_an_error_and_changes_nothing(fixes):
+def test_a_bad_slice_is_an_error_and_changes_nothing():
     import tensorflow as tf
 
     v = tf.Variable([1.0, 2.0])
@@ -63,7 +63,7 @@ def test_a_bad_slice_is_an_error_and_changes_nothing(fixes):
     assert v.numpy().tolist() == [1, 2]
 
 
-def test_new_float64_and_complex_variables_live_on_the_cpu():
+def test_new_float64_and_complex_variables_live_on_the_cpu(fixes_off):
     import tensorflow as tf
 
     with cured_by("variable-ops"):
@@ -71,7 +71,7 @@ def test_new_float64_and_complex_variables_live_on_the_cpu():
     assert [variable.device[-5:] for variable in made] == ["CPU:0", "CPU:0", "GPU:0"]
 
 
-def test_generator_ops():
+def test_generator_ops(fixes_off):
     import tensorflow as tf
 
     def draws(device):
@@ -125,7 +125,7 @@ def train(model, device, make_optimizer):
         ("SGD", {"momentum": 0.9}, "float64"),
     ],
 )
-def test_legacy_optimizers_train_an_embedding(name, options, dtype):
+def test_legacy_optimizers_train_an_embedding(fixes_off, name, options, dtype):
     import tensorflow as tf
 
     keras = keras_2()
@@ -144,7 +144,7 @@ def test_legacy_optimizers_train_an_embedding(name, options, dtype):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_every_current_optimizer_trains_an_embedding(dtype, fixes):
+def test_every_current_optimizer_trains_an_embedding(dtype):
     import tensorflow as tf
 
     keras = tf.keras
@@ -158,7 +158,7 @@ def test_every_current_optimizer_trains_an_embedding(dtype, fixes):
         assert_all_close(*weights, 1e-5)
 
 
-def test_a_sparse_update_moves_only_its_rows():
+def test_a_sparse_update_moves_only_its_rows(fixes_off):
     import tensorflow as tf
 
     from tests.simulator.test_kernels import need_variable_kernels

@@ -32,7 +32,7 @@ def like_xla_on_cpu(function, *arguments, **tolerance):
 @quick
 @pytest.mark.device
 @pytest.mark.parametrize("how", ["direct", "nested", "taped", "loaded", "loop", "dataset"])
-def test_a_jitted_function_runs(how, tmp_path):
+def test_a_jitted_function_runs(fixes_off, how, tmp_path):
     import tensorflow as tf
 
     module = tf.Module()
@@ -70,7 +70,7 @@ def test_a_jitted_function_runs(how, tmp_path):
 
 @quick
 @pytest.mark.device
-def test_the_cpu_keeps_its_xla(fixes):
+def test_the_cpu_keeps_its_xla():
     import tensorflow as tf
 
     # XLA cannot compile strings, so the error shows that it was asked.
@@ -102,7 +102,7 @@ def grouped_case(seed):
 
 @pytest.mark.device
 @pytest.mark.parametrize("seed", [pytest.param(s, marks=[quick] * (s < 4)) for s in range(24)])
-def test_grouped_convolutions_with_gradients(fixes, seed):
+def test_grouped_convolutions_with_gradients(seed):
     import tensorflow as tf
 
     image, kernel, strides, dilations, padding, channels_first = grouped_case(seed)
@@ -128,7 +128,7 @@ def test_grouped_convolutions_with_gradients(fixes, seed):
 
 @quick
 @pytest.mark.device
-def test_one_group_a_channel_is_one_depthwise_op(fixes):
+def test_one_group_a_channel_is_one_depthwise_op():
     import tensorflow as tf
 
     from tests.toolbox import executed_ops
@@ -153,7 +153,7 @@ def test_one_group_a_channel_is_one_depthwise_op(fixes):
 
 @pytest.mark.device
 @pytest.mark.parametrize("channels", [2, 6])
-def test_groups_that_show_only_at_run_time(fixes, channels):
+def test_groups_that_show_only_at_run_time(channels):
     import numpy as np
     import tensorflow as tf
 
@@ -168,7 +168,7 @@ def test_groups_that_show_only_at_run_time(fixes, channels):
 @quick
 @pytest.mark.device
 @pytest.mark.parametrize("start", [[1, 1], [0, 0], [9, -4]])
-def test_slices_clamp_as_xla_does(start):
+def test_slices_clamp_as_xla_does(fixes_off, start):
     import numpy as np
     import tensorflow as tf
     from tensorflow.compiler.tf2xla.python import xla
@@ -189,7 +189,7 @@ def test_slices_clamp_as_xla_does(start):
 
 @quick
 @pytest.mark.device
-def test_float16_mean(fixes):
+def test_float16_mean():
     import tensorflow as tf
 
     x = tf.ones(70_000, tf.float16)
@@ -201,7 +201,7 @@ def test_float16_mean(fixes):
 @quick
 @pytest.mark.device
 @pytest.mark.parametrize("algorithm", ["auto_select", "philox", "threefry"])
-def test_stateless_random_numbers_keep_their_values(fixes, algorithm):
+def test_stateless_random_numbers_keep_their_values(algorithm):
     import tensorflow as tf
 
     def draw(seed):
@@ -216,7 +216,7 @@ def test_stateless_random_numbers_keep_their_values(fixes, algorithm):
 
 @quick
 @pytest.mark.device
-def test_a_threefry_generator(fixes):
+def test_a_threefry_generator():
     import numpy as np
     import tensorflow as tf
 

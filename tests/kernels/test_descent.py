@@ -4,11 +4,12 @@ import contextlib
 
 import pytest
 
-from tfmetal_compat import probes, settings
+from tfmetal_compat._core import settings
+from tfmetal_compat._process.workers import Outcome
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.fixes import device_tests
 from tfmetal_compat.fixes.activations import descent, ladder
 from tfmetal_compat.fixes.activations.choice import ROUTES, Choice, from_record, to_record
-from tfmetal_compat.isolation import Outcome
 from tfmetal_compat.native import build, library, toolchain
 
 pytestmark = pytest.mark.no_tensorflow
@@ -129,7 +130,7 @@ def test_a_failed_build_is_not_held_against_the_kernels_for_good(has_compiler, m
 
 def test_a_verdict_lapses_when_a_compiler_is_installed(monkeypatch, tmp_path):
     def in_a_new_process(has_compiler):
-        monkeypatch.setattr(probes, "_verdicts", {})
+        monkeypatch.setattr(device_tests, "_verdicts", {})
         monkeypatch.setattr(ladder, "_settled", {})
         monkeypatch.setattr(toolchain, "has_compiler", lambda: has_compiler)
 

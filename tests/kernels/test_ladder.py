@@ -9,7 +9,8 @@ import pytest
 
 from tests import support
 from tests.simulator.helpers import faults
-from tfmetal_compat import cache, probes, settings
+from tfmetal_compat._core import cache, settings
+from tfmetal_compat.fixes import device_tests
 from tfmetal_compat.fixes.activations import descent
 
 SINE_FIT = support.ROOT / "tests" / "cases" / "sine_fit.py"
@@ -41,7 +42,7 @@ def choose(*fault_names):
     import tensorflow  # noqa: F401
 
     with faults(*fault_names):
-        return descent.choose(probes.Trial())
+        return descent.choose(device_tests.Trial())
 
 
 @pytest.mark.matrix
@@ -73,7 +74,7 @@ def test_with_a_broken_kernel_the_sine_fit_bends_on_stock_ops(kind, reason, tmp_
 
 
 @pytest.mark.device
-def test_a_refused_shader_and_a_useless_barrier_leave_the_last_rung():
+def test_a_refused_shader_and_a_useless_barrier_leave_the_last_rung(fixes_off):
     choice = choose("shader_error", "fused_past_barrier")
     assert choice.route == "no-plugin-pass"
     assert "Metal could not compile the shaders" in choice.reason
@@ -81,14 +82,14 @@ def test_a_refused_shader_and_a_useless_barrier_leave_the_last_rung():
 
 
 @pytest.mark.device
-def test_faults_of_the_plugins_own_ops_cost_no_route():
+def test_faults_of_the_plugins_own_ops_cost_no_route(fixes_off):
     choice = choose("tanh_nan", "scale:Sigmoid", "error:Conv2D", "last:MatMul", "noise")
     assert (choice.route, choice.wrong_ops) == ("kernels", ["Tanh", "Sigmoid"])
 
 
 @pytest.mark.device
 @pytest.mark.matrix
-def test_another_plugin_gets_stock_ops():
+def test_another_plugin_gets_stock_ops(fixes_off):
     choice = choose("foreign_stream", "fused_relu_dropped", "fused_conv_dropped")
     assert (choice.route, choice.right_routes) == ("stock", ["stock"])
     assert "not Apple's" in choice.reason
@@ -102,7 +103,7 @@ def test_another_plugin_gets_stock_ops():
         ("large:TfMetalCompatEluGrad", "EluGrad (float32)"),
     ],
 )
-def test_one_slightly_wrong_kernel_is_found(fault, wrong):
+def test_one_slightly_wrong_kernel_is_found(fixes_off, fault, wrong):
     from tfmetal_compat.fixes.activations import op_trials
 
     with faults(fault):
@@ -112,7 +113,7 @@ def test_one_slightly_wrong_kernel_is_found(fault, wrong):
 
 
 @pytest.mark.device
-def test_the_trials_of_fusions_and_of_speed(monkeypatch):
+def test_the_trials_of_fusions_and_of_speed(fixes_off, monkeypatch):
     from tfmetal_compat.fixes.activations import graph_trials, ladder
     from tfmetal_compat.fixes.activations.choice import Choice
 

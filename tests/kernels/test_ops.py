@@ -10,28 +10,28 @@ each_dtype = pytest.mark.parametrize("dtype", sources.DTYPES)
 
 
 @each_dtype
-def test_error_against_float64(dtype):
+def test_error_against_float64(fixes_off, dtype):
     from tests.kernels import checks
 
     checks.assert_accurate(dtype)
 
 
 @each_dtype
-def test_gradients_and_special_values_match_the_cpu(dtype):
+def test_gradients_and_special_values_match_the_cpu(fixes_off, dtype):
     from tests.kernels import checks
 
     checks.assert_as_on_cpu(dtype)
 
 
 @each_dtype
-def test_fusing_the_bias_changes_no_bit(dtype):
+def test_fusing_the_bias_changes_no_bit(fixes_off, dtype):
     from tests.kernels import checks
 
     checks.assert_bias_changes_no_bit(dtype)
 
 
 @each_dtype
-def test_every_size_has_a_right_tail(dtype):
+def test_every_size_has_a_right_tail(fixes_off, dtype):
     import numpy as np
 
     from tests.kernels.checks import on_cpu, run
@@ -53,7 +53,7 @@ def test_every_size_has_a_right_tail(dtype):
         ("BiasRelu", [(4, 3), (1, 3)], "the bias 1-D"),
     ],
 )
-def test_wrong_shapes_raise(op, shapes, message):
+def test_wrong_shapes_raise(fixes_off, op, shapes, message):
     import tensorflow as tf
 
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
@@ -61,7 +61,7 @@ def test_wrong_shapes_raise(op, shapes, message):
 
 
 @pytest.mark.matrix
-def test_shapes_are_inferred():
+def test_shapes_are_inferred(fixes_off):
     import tensorflow as tf
 
     function = tf.function(lambda x, bias: library.call("BiasElu", x, bias), autograph=False)
@@ -69,7 +69,7 @@ def test_shapes_are_inferred():
     assert traced.outputs[0].shape.as_list() == [None, 3]
 
 
-def test_threads_share_the_stream():
+def test_threads_share_the_stream(fixes_off):
     from concurrent.futures import ThreadPoolExecutor
 
     import numpy as np
@@ -83,7 +83,7 @@ def test_threads_share_the_stream():
         assert list(pool.map(work, range(48))) == [min(index % 8, 6) for index in range(48)]
 
 
-def test_an_exception_in_metal_becomes_a_status_and_the_stream_lives_on():
+def test_an_exception_in_metal_becomes_a_status_and_the_stream_lives_on(fixes_off):
     import tensorflow as tf
 
     with faults("error:TfMetalCompatRelu"), pytest.raises(tf.errors.InternalError, match="Metal"):
@@ -91,7 +91,7 @@ def test_an_exception_in_metal_becomes_a_status_and_the_stream_lives_on():
     assert library.call("Relu", tf.constant([-1.0])).numpy() == [0]
 
 
-def test_no_message_is_sent_under_another_plugin():
+def test_no_message_is_sent_under_another_plugin(fixes_off):
     import tensorflow as tf
 
     library.load()

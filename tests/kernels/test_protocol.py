@@ -101,7 +101,7 @@ def in_a_fork(mistake, log):
 
 
 @pytest.mark.device
-def test_a_host_that_follows_the_protocol_gets_its_result(tmp_path):
+def test_a_host_that_follows_the_protocol_gets_its_result(fixes_off, tmp_path):
     assert in_a_fork(None, tmp_path / "log") == (0, "")
 
 
@@ -122,7 +122,7 @@ def test_a_host_that_follows_the_protocol_gets_its_result(tmp_path):
         ("no setMathFloatingPointFunctions:", "fast math"),
     ],
 )
-def test_a_breach_ends_the_process(mistake, breach, tmp_path):
+def test_a_breach_ends_the_process(fixes_off, mistake, breach, tmp_path):
     code, log = in_a_fork(mistake, tmp_path / "log")
     assert code == -signal.SIGABRT
     assert breach in log

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests import support
-from tfmetal_compat import environment
+from tfmetal_compat.install import environment
 from tfmetal_compat.native import sources, toolchain
 
 pytestmark = [

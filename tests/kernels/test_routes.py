@@ -20,9 +20,9 @@ def follow(monkeypatch, route, **fields):
 
 def recorded(function, *arguments, device="GPU:0"):
     """The results of a graph, our ops in it without their prefix, and all that ran."""
-    from tfmetal_compat.runtime import executed
+    from tfmetal_compat.graph import recording
 
-    with executed.record() as run:
+    with recording.record() as run:
         results = on(device, function, *arguments, graph=True)
     ours = [op for op in run.ops_on("GPU") if op.startswith(sources.OP_PREFIX)]
     return results, {op.removeprefix(sources.OP_PREFIX) for op in ours}, run
@@ -40,7 +40,7 @@ def operands():
 
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.matrix
-def test_each_route_trains_every_activation_as_the_cpu_does(route, monkeypatch):
+def test_each_route_trains_every_activation_as_the_cpu_does(fixes_off, route, monkeypatch):
     import tensorflow as tf
 
     def network(x, kernel, bias):
@@ -64,7 +64,7 @@ def test_each_route_trains_every_activation_as_the_cpu_does(route, monkeypatch):
 
 
 @pytest.mark.matrix
-def test_the_plugins_pass_is_off_from_the_first_call_until_the_fix_is(monkeypatch):
+def test_the_plugins_pass_is_off_from_the_first_call_until_the_fix_is(fixes_off, monkeypatch):
     import tensorflow as tf
 
     with faults("fused_past_barrier"):
@@ -74,7 +74,7 @@ def test_the_plugins_pass_is_off_from_the_first_call_until_the_fix_is(monkeypatc
         assert on("GPU:0", dense(tf.nn.relu), *operands(), graph=True).min() < 0
 
 
-def test_channels_first_bias_is_fused(monkeypatch):
+def test_channels_first_bias_is_fused(fixes_off, monkeypatch):
     import numpy as np
     import tensorflow as tf
 
@@ -86,7 +86,7 @@ def test_channels_first_bias_is_fused(monkeypatch):
         assert ours == {"BiasRelu"}
 
 
-def test_a_sum_that_is_also_returned_is_not_fused(monkeypatch):
+def test_a_sum_that_is_also_returned_is_not_fused(fixes_off, monkeypatch):
     import tensorflow as tf
 
     follow(monkeypatch, KERNELS)
@@ -95,7 +95,7 @@ def test_a_sum_that_is_also_returned_is_not_fused(monkeypatch):
     assert total.min() < 0 == active.min()
 
 
-def test_cpu_work_and_other_types_get_no_kernel(monkeypatch):
+def test_cpu_work_and_other_types_get_no_kernel(fixes_off, monkeypatch):
     import tensorflow as tf
 
     follow(monkeypatch, KERNELS)
@@ -105,7 +105,7 @@ def test_cpu_work_and_other_types_get_no_kernel(monkeypatch):
     assert next(iter(data)).numpy().tolist() == [0, 2]
 
 
-def test_an_op_that_the_plugin_gets_wrong_is_taken_over(monkeypatch):
+def test_an_op_that_the_plugin_gets_wrong_is_taken_over(fixes_off, monkeypatch):
     import tensorflow as tf
 
     with faults("tanh_nan"):
@@ -114,7 +114,7 @@ def test_an_op_that_the_plugin_gets_wrong_is_taken_over(monkeypatch):
     assert (got.tolist(), ours) == ([1], {"Tanh"})
 
 
-def test_a_proven_fusion_stays_for_convolutions_only(monkeypatch):
+def test_a_proven_fusion_stays_for_convolutions_only(fixes_off, monkeypatch):
     import tensorflow as tf
 
     def convolution(x, kernel, bias):
@@ -128,7 +128,7 @@ def test_a_proven_fusion_stays_for_convolutions_only(monkeypatch):
 
 
 @pytest.mark.parametrize("route", [KERNELS, NO_PLUGIN_PASS])
-def test_saved_models_stay_stock(route, monkeypatch, tmp_path):
+def test_saved_models_stay_stock(fixes_off, route, monkeypatch, tmp_path):
     import tensorflow as tf
 
     follow(monkeypatch, route)
@@ -141,7 +141,7 @@ def test_saved_models_stay_stock(route, monkeypatch, tmp_path):
     assert sources.OP_PREFIX.encode() not in saved
 
 
-def test_another_fix_can_send_an_eager_op_to_a_kernel(monkeypatch):
+def test_another_fix_can_send_an_eager_op_to_a_kernel(fixes_off, monkeypatch):
     import tensorflow as tf
 
     from tfmetal_compat.runtime.rules import Rule
@@ -155,7 +155,7 @@ def test_another_fix_can_send_an_eager_op_to_a_kernel(monkeypatch):
         assert tf.tanh([50.0]).numpy() != 1
 
 
-def test_a_forced_route_is_not_tested(monkeypatch, fixes):
+def test_a_forced_route_is_not_tested(monkeypatch):
     import tensorflow as tf
 
     monkeypatch.setattr(ladder, "_test", lambda: pytest.fail("The ladder ran."))
@@ -167,7 +167,7 @@ def test_a_forced_route_is_not_tested(monkeypatch, fixes):
     assert ladder.VARIABLE in found["route_reason"]
 
 
-def test_only_a_graph_with_an_activation_starts_the_ladder(monkeypatch, fixes):
+def test_only_a_graph_with_an_activation_starts_the_ladder(monkeypatch):
     import tensorflow as tf
 
     asked = []
@@ -181,7 +181,7 @@ def test_only_a_graph_with_an_activation_starts_the_ladder(monkeypatch, fixes):
     assert asked
 
 
-def test_a_library_that_no_longer_builds_moves_to_the_next_right_route(monkeypatch, fixes):
+def test_a_library_that_no_longer_builds_moves_to_the_next_right_route(monkeypatch):
     import tensorflow as tf
 
     from tfmetal_compat.errors import UnavailableError

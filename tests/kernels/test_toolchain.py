@@ -8,8 +8,9 @@ import sys
 import pytest
 
 from tests import support
-from tfmetal_compat import environment, settings
+from tfmetal_compat._core import settings
 from tfmetal_compat.errors import EXIT_NOTHING_CHECKED, UnavailableError
+from tfmetal_compat.install import environment
 from tfmetal_compat.native import library, sources, toolchain
 from tfmetal_compat.simulator import shaders
 
@@ -77,7 +78,7 @@ def test_a_mac_without_developer_tools_starts_no_compiler(monkeypatch):
 
 
 @pytest.mark.device
-def test_the_community_plugin_is_not_taken_for_apples(monkeypatch):
+def test_the_community_plugin_is_not_taken_for_apples(fixes_off, monkeypatch):
     import tensorflow  # noqa: F401
 
     assert library.apple_plugin() in environment.plugin_libraries()

@@ -5,7 +5,9 @@ import contextlib
 import pytest
 from packaging.version import Version
 
-from tfmetal_compat import keras_modules, settings, simulator
+from tfmetal_compat import simulator
+from tfmetal_compat._core import settings
+from tfmetal_compat.install import keras_modules
 
 LOST_RELU = ("MatMul", "BiasAdd", "Relu")
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests import support
 from tests.model.support import LOST_RELU, keras, mlp
-from tfmetal_compat import isolation
+from tfmetal_compat._process import workers
 
 NAME = '<img src=x onerror="alert(1)">[bold]&\x1b[31m'
 
@@ -24,7 +24,7 @@ def write_model(path):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     path = str(tmp_path_factory.mktemp("model") / "my model.keras")
-    outcome = isolation.call(f"{__name__}:write_model", path, timeout=300, env=support.plain())
+    outcome = workers.call(f"{__name__}:write_model", path, timeout=300, env=support.plain())
     assert outcome.ok, outcome.output
     return path
 

@@ -88,7 +88,7 @@ def test_bad_data_files_are_refused_without_tensorflow(tmp_path):
 @pytest.mark.device
 @pytest.mark.matrix
 @pytest.mark.parametrize("name", ["mod\u00e8le final.KERAS", "model.H5"])
-def test_a_file_is_checked_and_left_alone(tmp_path, name):
+def test_a_file_is_checked_and_left_alone(fixes_off, tmp_path, name):
     needs_a_lost_relu()
     path = save(mlp(), tmp_path / name)
     before = path.read_bytes()
@@ -98,7 +98,7 @@ def test_a_file_is_checked_and_left_alone(tmp_path, name):
 
 
 @pytest.mark.device
-def test_a_keras_2_file_under_keras_3(tmp_path):
+def test_a_keras_2_file_under_keras_3(fixes_off, tmp_path):
     if not hasattr(keras(), "ops"):
         pytest.skip("This is Keras 2.")
     metadata = json.dumps({"keras_version": "2.15.0"})
@@ -108,7 +108,7 @@ def test_a_keras_2_file_under_keras_3(tmp_path):
 
 @pytest.mark.device
 @pytest.mark.parametrize("name", ["own.keras", "own.h5"])
-def test_custom_layers(tmp_path, name):
+def test_custom_layers(fixes_off, tmp_path, name):
     k = keras()
     code = (
         f"import {k.__name__} as keras\n"
@@ -127,7 +127,7 @@ def test_custom_layers(tmp_path, name):
 
 @pytest.mark.device
 @pytest.mark.parametrize("name", ["lambda.keras", "lambda.h5"])
-def test_a_file_s_code_runs_only_when_allowed(tmp_path, name):
+def test_a_file_s_code_runs_only_when_allowed(fixes_off, tmp_path, name):
     k, marker = keras(), tmp_path / "ran"
     function = eval(f"lambda x: (open({str(marker)!r}, 'w').close(), x * 2)[1]")
     path = save(k.Sequential([k.Input((4,)), k.layers.Lambda(function, (4,))]), tmp_path / name)
@@ -138,7 +138,7 @@ def test_a_file_s_code_runs_only_when_allowed(tmp_path, name):
 
 
 @pytest.mark.device
-def test_ordinary_variations_of_data(tmp_path):
+def test_ordinary_variations_of_data(fixes_off, tmp_path):
     model, plain = mlp(), X.astype("float32")
     np.save(tmp_path / "f.npy", np.asfortranarray(X.astype(">f8")))
     np.savez(tmp_path / "both.npz", X_train=X, y_train=Y)
@@ -155,7 +155,7 @@ def test_ordinary_variations_of_data(tmp_path):
 
 
 @pytest.mark.device
-def test_data_that_does_not_fit():
+def test_data_that_does_not_fit(fixes_off):
     k, model = keras(), mlp()
     refused(r"shape \(12, 3\), but .* needs \(None, 4\)", prepared, model, X[:, :3])
     refused("samples above 0", prepared, model, X[:0])
@@ -172,7 +172,7 @@ def test_data_that_does_not_fit():
 
 
 @pytest.mark.device
-def test_large_data_is_sampled_with_its_labels(tmp_path):
+def test_large_data_is_sampled_with_its_labels(fixes_off, tmp_path):
     model, rows = mlp("mse"), 3_000_000
     x = np.repeat(np.arange(rows, dtype="float32")[:, None], 4, axis=1)
     np.save(tmp_path / "x.npy", x)
@@ -191,7 +191,7 @@ def test_large_data_is_sampled_with_its_labels(tmp_path):
 
 
 @pytest.mark.device
-def test_data_made_from_the_signature():
+def test_data_made_from_the_signature(fixes_off):
     k = keras()
     ids, x = k.Input((None,), name="ids"), k.Input((None, 3), name="x")
     model = k.Model([ids, x], [k.layers.Embedding(50, 3)(ids), k.layers.Dense(3)(x)])

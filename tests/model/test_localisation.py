@@ -15,7 +15,7 @@ from tests.model.support import (
     needs_a_lost_relu,
     sgd,
 )
-from tfmetal_compat import keras_modules
+from tfmetal_compat.install import keras_modules
 
 pytestmark = pytest.mark.device
 
@@ -41,7 +41,7 @@ def convnet():
 
 
 @pytest.mark.matrix
-def test_fusions_within_and_across_layers_are_kept():
+def test_fusions_within_and_across_layers_are_kept(fixes_off):
     needs_a_lost_relu()
     k = keras()
     model = k.Sequential(
@@ -66,7 +66,7 @@ def test_fusions_within_and_across_layers_are_kept():
     assert check(model, with_fixes=True).ok
 
 
-def test_a_chain_that_the_real_graph_does_not_fuse_is_not_blamed():
+def test_a_chain_that_the_real_graph_does_not_fuse_is_not_blamed(fixes_off):
     k = keras()
     x = k.Input((4,))
     linear = k.layers.Dense(8)(x)
@@ -74,7 +74,7 @@ def test_a_chain_that_the_real_graph_does_not_fuse_is_not_blamed():
 
 
 @pytest.mark.matrix
-def test_rounding_and_other_random_streams_raise_no_alarm():
+def test_rounding_and_other_random_streams_raise_no_alarm(fixes_off):
     with faults("noise", "random_streams"):
         report = check(convnet(), steps=2)
     assert report.ok and not report.notes
@@ -94,7 +94,7 @@ def test_rounding_and_other_random_streams_raise_no_alarm():
         ("ReluGrad", "relu", ("backward",)),
     ],
 )
-def test_a_small_fault_is_found_where_it_is_made(op, layer, phases):
+def test_a_small_fault_is_found_where_it_is_made(fixes_off, op, layer, phases):
     with faults("noise", f"scale:{op}"):
         report = check(convnet())
     assert named(report) == {(layer, (op,))}
@@ -104,7 +104,7 @@ def test_a_small_fault_is_found_where_it_is_made(op, layer, phases):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_graphs_give_exactly_their_faulty_layers(seed):
+def test_random_graphs_give_exactly_their_faulty_layers(fixes_off, seed):
     k, rng = keras(), np.random.default_rng(seed)
     tensors, expected = [k.Input((5,))], set()
     for index in range(7):
@@ -119,7 +119,7 @@ def test_random_graphs_give_exactly_their_faulty_layers(seed):
         assert named(check(k.Model(tensors[0], tensors[-1]), seed=seed)) == expected
 
 
-def test_nested_shared_and_several_inputs_and_outputs():
+def test_nested_shared_and_several_inputs_and_outputs(fixes_off):
     k = keras()
     inner = k.Sequential([k.Input((4,)), k.layers.Dense(4, activation="relu", name="d")], name="in")
     ids, x = k.Input((3,), dtype="int32", name="ids"), k.Input((4,), name="x")
@@ -134,7 +134,7 @@ def test_nested_shared_and_several_inputs_and_outputs():
 
 
 @pytest.mark.matrix
-def test_a_subclassed_model():
+def test_a_subclassed_model(fixes_off):
     import tensorflow as tf
 
     needs_a_lost_relu()
@@ -157,7 +157,7 @@ def test_a_subclassed_model():
 
 
 @pytest.mark.matrix
-def test_a_saved_model(tmp_path):
+def test_a_saved_model(fixes_off, tmp_path):
     needs_a_lost_relu()
     k = keras()
     layers = [k.layers.Dense(8, activation="relu", name=name) for name in ("dense", "dense_1")]
@@ -172,7 +172,7 @@ def test_a_saved_model(tmp_path):
     }
 
 
-def test_a_fusion_inside_a_loop():
+def test_a_fusion_inside_a_loop(fixes_off):
     import tensorflow as tf
 
     k = keras()
@@ -196,7 +196,7 @@ def test_a_fusion_inside_a_loop():
 
 
 @pytest.mark.matrix
-def test_a_gradient_fault_in_an_lstm():
+def test_a_gradient_fault_in_an_lstm(fixes_off):
     k = keras()
     embedding, lstm = k.layers.Embedding(3, 4), k.layers.LSTM(4, name="lstm")
     model = k.Sequential([k.Input((4,)), embedding, lstm, k.layers.Dense(1)])
@@ -205,7 +205,7 @@ def test_a_gradient_fault_in_an_lstm():
 
 
 @pytest.mark.matrix
-def test_a_loop_that_the_gpu_swaps_for_another_kernel(monkeypatch):
+def test_a_loop_that_the_gpu_swaps_for_another_kernel(fixes_off, monkeypatch):
     """Keras 2 has Grappler put `gpu_lstm` in the loop's place. The simulator has no CudnnRNN."""
     import tensorflow as tf
 
@@ -232,7 +232,7 @@ def test_a_loop_that_the_gpu_swaps_for_another_kernel(monkeypatch):
     assert culprit.layer == "lstm" and {"predict", "backward"} <= set(culprit.phases)
 
 
-def test_layers_that_all_fall_back_have_not_passed():
+def test_layers_that_all_fall_back_have_not_passed(fixes_off):
     k = keras()
     report = check(
         k.Sequential([k.Input((4,), dtype="float64"), k.layers.Dense(2, dtype="float64")])
@@ -240,7 +240,7 @@ def test_layers_that_all_fall_back_have_not_passed():
     assert report.exit_code == 3 and "MatMul" in [item.op for item in report.fallbacks]
 
 
-def test_a_wrong_optimizer_or_loss_is_no_layer_s_fault():
+def test_a_wrong_optimizer_or_loss_is_no_layer_s_fault(fixes_off):
     model = mlp()
     model.compile("adam", "mae")
     op = "Sqrt" if keras_modules.is_keras3(keras()) else "ResourceApplyAdam"
@@ -248,7 +248,7 @@ def test_a_wrong_optimizer_or_loss_is_no_layer_s_fault():
         assert named(check(model)) == {("(optimizer)", (op,)), ("(loss)", ("Abs",))}
 
 
-def test_half_precision_has_its_own_allowance():
+def test_half_precision_has_its_own_allowance(fixes_off):
     k = keras()
     half = {"dtype": "mixed_float16"}
     layers = [k.layers.Dense(16, activation="relu", name="a", **half), k.layers.Dense(4, **half)]
@@ -257,13 +257,13 @@ def test_half_precision_has_its_own_allowance():
         assert layers_of(check(model)) == {"a"}
 
 
-def test_an_op_that_raises_is_a_culprit():
+def test_an_op_that_raises_is_a_culprit(fixes_off):
     with faults("error:Softmax"):
         report = check(mlp(loss=None))
     assert [(c.layer, c.ops, c.status) for c in report.culprits] == [("out", ("Softmax",), "error")]
 
 
-def test_what_the_gpu_cannot_run_is_said_and_is_no_culprit():
+def test_what_the_gpu_cannot_run_is_said_and_is_no_culprit(fixes_off):
     k = keras()
     conv = k.layers.Conv3D(2, 2, data_format="channels_first", name="conv")
     model = k.Sequential([k.Input((2, 3, 3, 3)), conv])
@@ -275,7 +275,7 @@ def test_what_the_gpu_cannot_run_is_said_and_is_no_culprit():
     assert fixed.ok and not fixed.counts["unsupported"]
 
 
-def test_the_model_is_left_as_it_was():
+def test_the_model_is_left_as_it_was(fixes_off):
     model = convnet()
     model.compile("adam", "mse")
     model.train_on_batch(np.ones((2, 6, 6, 2)), np.ones((2, 3)))
@@ -290,7 +290,7 @@ def test_the_model_is_left_as_it_was():
         np.testing.assert_array_equal(old, new)
 
 
-def test_weights_that_learned_without_their_relu_are_recognised():
+def test_weights_that_learned_without_their_relu_are_recognised(fixes_off):
     k = keras()
     x = np.random.default_rng(0).normal(size=(64, 4)).astype("float32")
     model = k.Sequential([k.Input((4,)), k.layers.Dense(8, activation="relu"), k.layers.Dense(1)])
@@ -302,7 +302,7 @@ def test_weights_that_learned_without_their_relu_are_recognised():
 
 
 @pytest.mark.parametrize("fault", ["fused_relu_dropped", "scale:ReluGrad", "scale:Conv2D"])
-def test_a_reproduction_fails_with_the_fault_and_passes_without(fault):
+def test_a_reproduction_fails_with_the_fault_and_passes_without(fixes_off, fault):
     k = keras()
     conv = k.layers.Conv2D(2, 2, data_format="channels_first")
     name = 'a\'"""\\\nraise SystemExit #' if keras_modules.is_keras3(k) else "a"

@@ -32,7 +32,7 @@ def fit(callback, epochs=2):
 
 @pytest.mark.device
 @pytest.mark.matrix
-def test_the_failure_explains_itself():
+def test_the_failure_explains_itself(fixes_off):
     with pytest.raises(AssertionError) as caught:
         parity.assert_parity(dense_relu, X, {"w": X[:4], "b": X[0]}, 2.0)
     for part in (
@@ -46,7 +46,7 @@ def test_the_failure_explains_itself():
 
 
 @pytest.mark.device
-def test_the_assertion_sees_the_fixes_as_they_are(fixes):
+def test_the_assertion_sees_the_fixes_as_they_are():
     arguments = (dense_relu, X, {"w": X[:4], "b": X[0]})
     assert parity.assert_parity(*arguments).with_fixes
     with pytest.raises(AssertionError, match="without the fixes"):
@@ -54,7 +54,7 @@ def test_the_assertion_sees_the_fixes_as_they_are(fixes):
 
 
 @pytest.mark.device
-def test_gradients_of_arguments_and_of_variables():
+def test_gradients_of_arguments_and_of_variables(fixes_off):
     import tensorflow as tf
 
     weight = tf.Variable([0.5, -1.0])
@@ -70,7 +70,7 @@ def test_gradients_of_arguments_and_of_variables():
 
 @pytest.mark.device
 @pytest.mark.parametrize("fixed", [False, True])
-def test_work_that_never_reaches_the_gpu_does_not_pass(fixed):
+def test_work_that_never_reaches_the_gpu_does_not_pass(fixes_off, fixed):
     import tensorflow as tf
 
     with pytest.raises(AssertionError, match="none was compared"):
@@ -98,7 +98,7 @@ def test_without_a_gpu_nothing_passes_silently():
 
 @pytest.mark.device
 @pytest.mark.matrix
-def test_the_callback_warns_once_and_changes_nothing():
+def test_the_callback_warns_once_and_changes_nothing(fixes_off):
     needs_a_lost_relu()
     callback = parity.ParityCallback(X, Y, every=3)
     model, _, said = fit([callback])
@@ -110,7 +110,7 @@ def test_the_callback_warns_once_and_changes_nothing():
 
 
 @pytest.mark.device
-def test_the_callback_stops_at_a_fault_that_appears_late():
+def test_the_callback_stops_at_a_fault_that_appears_late(fixes_off):
     from tfmetal_compat import simulator
 
     def spoil(epoch, logs):
@@ -124,7 +124,7 @@ def test_the_callback_stops_at_a_fault_that_appears_late():
 
 
 @pytest.mark.device
-def test_the_callback_is_silent_with_the_fixes_and_shows_in_a_notebook(fixes):
+def test_the_callback_is_silent_with_the_fixes_and_shows_in_a_notebook():
     callback = parity.ParityCallback()
     assert fit([callback])[2] == []
     assert list(callback.reports) == [0] and callback.report.ok

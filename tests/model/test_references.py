@@ -9,18 +9,18 @@ pytestmark = pytest.mark.device
 
 
 def program_of(function, *arrays):
+    from tfmetal_compat.graph.programs import Program
     from tfmetal_compat.parity.model import tracing
-    from tfmetal_compat.runtime.programs import Program
 
     tensors = tracing.tensors_of(arrays)
     return Program(tracing.trace(function, tracing.specs_of(tensors))), tensors
 
 
 @pytest.mark.parametrize("kind", ["lstm", "gru"])
-def test_cudnn_rnn_and_its_gradient_equal_the_plain_layer(kind):
+def test_cudnn_rnn_and_its_gradient_equal_the_plain_layer(fixes_off, kind):
     import tensorflow as tf
 
-    from tfmetal_compat import keras_modules
+    from tfmetal_compat.install import keras_modules
     from tfmetal_compat.parity.model.variables import Variables, run_on_cpu
 
     k = keras()
@@ -58,7 +58,7 @@ def test_cudnn_rnn_and_its_gradient_equal_the_plain_layer(kind):
 
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
-def test_batch_norm_in_float64_equals_the_fused_kernel(training, layout):
+def test_batch_norm_in_float64_equals_the_fused_kernel(fixes_off, training, layout):
     import tensorflow as tf
 
     from tfmetal_compat.parity.model.interpreter import Interpreter

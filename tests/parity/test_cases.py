@@ -64,7 +64,7 @@ def test_a_kernel_that_nothing_ran_is_listed():
 
 
 @pytest.mark.device
-def test_an_op_without_a_float64_kernel_is_still_allowed_its_cancellation():
+def test_an_op_without_a_float64_kernel_is_still_allowed_its_cancellation(fixes_off):
     from tfmetal_compat.parity import execution
 
     jobs = selection.jobs_for(selection.cases_for(["AvgPool3D"]), Device({}, {}))

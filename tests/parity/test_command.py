@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests import support
-from tfmetal_compat import settings
+from tfmetal_compat._core import settings
 from tfmetal_compat.parity import reported
 
 # With a route given, the fixes need no trial of their own for each set of faults.

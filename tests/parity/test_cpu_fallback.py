@@ -5,7 +5,9 @@ import contextlib
 import pytest
 
 import tfmetal_compat
-from tfmetal_compat import culprit_record, settings, simulator
+from tfmetal_compat import simulator
+from tfmetal_compat._core import settings
+from tfmetal_compat.fixes import culprit_record
 from tfmetal_compat.parity.results import Culprit
 
 pytestmark = pytest.mark.device(faults=[], TFMETAL_COMPAT_ROUTE="stock")
@@ -65,7 +67,7 @@ def statuses(name, modes):
         ("scale:_FusedConv2D", "Conv2D BiasAdd", "Conv2D+BiasAdd+Relu6/small"),
     ],
 )
-def test_a_recorded_culprit_is_routed_around(tmp_path, monkeypatch, fault, ops, case):
+def test_a_recorded_culprit_is_routed_around(fixes_off, tmp_path, monkeypatch, fault, ops, case):
     modes = ("graph",) if " " in ops else None
     with planted(fault, tmp_path, monkeypatch):
         assert statuses(case, modes) == {"mismatch"}
@@ -74,7 +76,7 @@ def test_a_recorded_culprit_is_routed_around(tmp_path, monkeypatch, fault, ops, 
 
 
 @pytest.mark.parametrize("op", ["Square", "Mul"])
-def test_grappler_does_not_bring_the_culprit_back(tmp_path, monkeypatch, op):
+def test_grappler_does_not_bring_the_culprit_back(fixes_off, tmp_path, monkeypatch, op):
     import tensorflow as tf
 
     function = {"Square": lambda x: x * x, "Mul": lambda x: x / 4.0}[op]
@@ -89,8 +91,10 @@ def test_grappler_does_not_bring_the_culprit_back(tmp_path, monkeypatch, op):
     assert tf.config.optimizer.get_experimental_options().get("arithmetic_optimization", True)
 
 
-def test_status_tells_what_is_routed_and_when_the_record_has_lapsed(tmp_path, monkeypatch):
-    from tfmetal_compat import environment
+def test_status_tells_what_is_routed_and_when_the_record_has_lapsed(
+    fixes_off, tmp_path, monkeypatch
+):
+    from tfmetal_compat.install import environment
 
     def state():
         return tfmetal_compat.status()["fixes"]["cpu-fallback"]
@@ -105,10 +109,10 @@ def test_status_tells_what_is_routed_and_when_the_record_has_lapsed(tmp_path, mo
 
 
 @pytest.mark.device(faults=[], TFMETAL_COMPAT_ROUTE="kernels")
-def test_an_activation_goes_to_our_kernel_and_stays_on_the_gpu(tmp_path, monkeypatch):
+def test_an_activation_goes_to_our_kernel_and_stays_on_the_gpu(fixes_off, tmp_path, monkeypatch):
     import tensorflow as tf
 
-    from tfmetal_compat.runtime import executed
+    from tfmetal_compat.graph import recording
 
     monkeypatch.setattr(
         culprit_record, "load", lambda: [culprit_record.Entry(("Relu",), "reroute")]
@@ -117,7 +121,7 @@ def test_an_activation_goes_to_our_kernel_and_stays_on_the_gpu(tmp_path, monkeyp
     try:
         assert float(tf.nn.relu(1000.0)) > 1000
         tfmetal_compat.enable(only=["cpu-fallback"])
-        with executed.record(fresh=True) as run:
+        with recording.record(fresh=True) as run:
             assert float(tf.nn.relu(1000.0)) == 1000
         assert run.ops_on("GPU") == ("TfMetalCompatRelu",)
     finally:

@@ -2,8 +2,10 @@ import json
 
 import pytest
 
-from tfmetal_compat import culprit_record, environment, settings
+from tfmetal_compat._core import settings
 from tfmetal_compat.errors import InputError
+from tfmetal_compat.fixes import culprit_record
+from tfmetal_compat.install import environment
 from tfmetal_compat.parity.results import Culprit, Report
 
 pytestmark = pytest.mark.no_tensorflow

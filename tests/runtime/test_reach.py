@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.matrix, pytest.mark.device]
 @pytest.mark.parametrize(
     "how", ["traced", "nested", "cond", "case", "while", "reduce", "loop", "map", "raw", "cancel"]
 )
-def test_ways_to_call(how):
+def test_ways_to_call(fixes_off, how):
     import tensorflow as tf
     from tensorflow.python.eager import cancellation
 
@@ -57,7 +57,7 @@ def test_ways_to_call(how):
     )
 
 
-def test_gradients_of_any_order(fixes):
+def test_gradients_of_any_order():
     import tensorflow as tf
 
     from tests.toolbox import dense_relu
@@ -83,7 +83,7 @@ def test_gradients_of_any_order(fixes):
         assert derivatives(tf.function(f), x) == pytest.approx(derivatives(f, x))
 
 
-def test_a_saved_model_is_stock_and_cured_when_loaded(fixes, tmp_path):
+def test_a_saved_model_is_stock_and_cured_when_loaded(tmp_path):
     import tensorflow as tf
 
     from tests.toolbox import assert_cured, dense_relu, first, ones
@@ -100,7 +100,7 @@ def test_a_saved_model_is_stock_and_cured_when_loaded(fixes, tmp_path):
     assert_cured(lambda: loaded.signatures["serving_default"](ones())["output_0"])
 
 
-def test_a_tflite_model_is_stock(fixes):
+def test_a_tflite_model_is_stock():
     import tensorflow as tf
 
     from tests.toolbox import dense_relu, ones
@@ -114,7 +114,7 @@ def test_a_tflite_model_is_stock(fixes):
     assert content == tf.lite.TFLiteConverter.from_concrete_functions([concrete], module).convert()
 
 
-def test_a_v1_session_keeps_its_activations():
+def test_a_v1_session_keeps_its_activations(fixes_off):
     import tensorflow as tf
 
     from tests.toolbox import assert_cured, dense_relu
@@ -128,7 +128,7 @@ def test_a_v1_session_keeps_its_activations():
 
 
 @pytest.mark.parametrize("taped", [False, True])
-def test_functions_that_grappler_swaps(taped):
+def test_functions_that_grappler_swaps(fixes_off, taped):
     """Keras 2's LSTM and GRU reach CudnnRNN in this way."""
     import uuid
 

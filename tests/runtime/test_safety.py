@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.matrix, pytest.mark.device]
 
 
 def twin_names():
-    from tfmetal_compat.runtime import functions
+    from tfmetal_compat.graph import functions
 
     gc.collect()
     return {name for name in functions.names() if "__tfmetal_compat" in name or "lowered" in name}
@@ -23,7 +23,7 @@ def twin_names():
 @contextlib.contextmanager
 def activations_rules(monkeypatch, *rules):
     """Runs with these rules in place of the real ones, and yields the warnings."""
-    from tfmetal_compat import notices
+    from tfmetal_compat._core import notices
     from tfmetal_compat.fixes import activations
 
     warnings = []
@@ -37,7 +37,7 @@ def activations_rules(monkeypatch, *rules):
     tfmetal_compat.disable()
 
 
-def test_twins_go_with_their_functions_and_with_disable(fixes):
+def test_twins_go_with_their_functions_and_with_disable():
     import tensorflow as tf
 
     from tests.toolbox import dense_relu, ones
@@ -57,10 +57,10 @@ def test_twins_go_with_their_functions_and_with_disable(fixes):
     assert twin_names() == set()
 
 
-def test_the_short_cut_for_an_unchanged_function_goes_with_it(fixes):
+def test_the_short_cut_for_an_unchanged_function_goes_with_it():
     import tensorflow as tf
 
-    from tfmetal_compat import shim
+    from tfmetal_compat.fixes import shim
 
     function = tf.function(lambda x: x + 1).get_concrete_function(tf.TensorSpec([]))
     assert [float(function(tf.constant(1.0))) for _ in range(2)] == [2, 2]
@@ -72,7 +72,7 @@ def test_the_short_cut_for_an_unchanged_function_goes_with_it(fixes):
 
 
 @pytest.mark.parametrize("nested", [False, True])
-def test_errors_show_the_users_line(fixes, nested):
+def test_errors_show_the_users_line(nested):
     import tensorflow as tf
 
     @tf.function(input_signature=[tf.TensorSpec(None)])
@@ -91,7 +91,7 @@ def test_errors_show_the_users_line(fixes, nested):
     assert nested or "test_safety.py" in messages[0]
 
 
-def test_many_threads(fixes):
+def test_many_threads():
     import tensorflow as tf
 
     from tests.toolbox import dense_relu, first, ones
@@ -108,7 +108,7 @@ def test_many_threads(fixes):
 
 @pytest.mark.parametrize("broken", ["lower", "when", "kernel"])
 @pytest.mark.parametrize("eager", [False, True])
-def test_a_broken_rule_leaves_the_original_and_one_warning(monkeypatch, broken, eager):
+def test_a_broken_rule_leaves_the_original_and_one_warning(fixes_off, monkeypatch, broken, eager):
     import tensorflow as tf
 
     from tfmetal_compat.runtime.rules import Rule
@@ -131,7 +131,7 @@ def test_a_broken_rule_leaves_the_original_and_one_warning(monkeypatch, broken, 
     assert "the fix activations is off" in warnings[0]
 
 
-def test_a_missing_private_api_turns_fixes_off_with_a_warning(monkeypatch):
+def test_a_missing_private_api_turns_fixes_off_with_a_warning(fixes_off, monkeypatch):
     import tensorflow as tf
     from tensorflow.python import pywrap_tfe
 
@@ -146,7 +146,7 @@ def test_a_missing_private_api_turns_fixes_off_with_a_warning(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_splicing_keeps_what_random_graphs_compute(monkeypatch, seed):
+def test_splicing_keeps_what_random_graphs_compute(fixes_off, monkeypatch, seed):
     """Rules with several outputs, effects, absorbed producers, control flow and rules inside."""
     import numpy as np
     import tensorflow as tf
@@ -196,7 +196,7 @@ def test_splicing_keeps_what_random_graphs_compute(monkeypatch, seed):
     assert rule_book.fired["activations"] > before + 20
 
 
-def test_work_on_the_cpu_is_left_alone(fixes):
+def test_work_on_the_cpu_is_left_alone():
     import tensorflow as tf
 
     from tests.toolbox import dense_relu, executed_ops, ones
@@ -208,7 +208,7 @@ def test_work_on_the_cpu_is_left_alone(fixes):
     assert any(device == "GPU" for op, device in executed_ops(function, ones()) if "Relu" in op)
 
 
-def test_without_soft_placement(fixes):
+def test_without_soft_placement():
     import tensorflow as tf
 
     from tests.toolbox import dense_relu, first, ones

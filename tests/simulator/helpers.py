@@ -2,7 +2,8 @@
 
 import contextlib
 
-from tfmetal_compat import settings, simulator
+from tfmetal_compat import simulator
+from tfmetal_compat._core import settings
 
 
 @contextlib.contextmanager

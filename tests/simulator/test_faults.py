@@ -7,7 +7,7 @@ import pytest
 from tests import support
 from tests.simulator.helpers import faults, normal, on, with_gradients
 from tests.simulator.test_kernels import need_variable_kernels
-from tfmetal_compat import isolation
+from tfmetal_compat._process import workers
 
 LOSSES = {
     "fused_relu_dropped": {("matmul", "relu")},
@@ -32,7 +32,7 @@ def ratios(function, *arguments, graph=False):
 
 
 @pytest.mark.device
-def test_each_fusion_fault_loses_its_own_activation():
+def test_each_fusion_fault_loses_its_own_activation(fixes_off):
     import numpy as np
     import tensorflow as tf
 
@@ -58,7 +58,7 @@ def test_each_fusion_fault_loses_its_own_activation():
 @pytest.mark.device
 @pytest.mark.matrix
 @pytest.mark.parametrize("fault", ["fused_relu_dropped", "fused_past_barrier"])
-def test_barriers(fault):
+def test_barriers(fixes_off, fault):
     import tensorflow as tf
 
     def barred(x):
@@ -71,7 +71,7 @@ def test_barriers(fault):
 
 
 @pytest.mark.device
-def test_reported_wrong_results():
+def test_reported_wrong_results(fixes_off):
     import numpy as np
     import tensorflow as tf
 
@@ -99,7 +99,7 @@ def test_reported_wrong_results():
 
 
 @pytest.mark.device
-def test_generic_faults_on_plain_and_fused_ops():
+def test_generic_faults_on_plain_and_fused_ops(fixes_off):
     import numpy as np
     import tensorflow as tf
 
@@ -117,7 +117,7 @@ def test_generic_faults_on_plain_and_fused_ops():
 
 
 @pytest.mark.device
-def test_a_fault_leaves_the_ops_input_alone():
+def test_a_fault_leaves_the_ops_input_alone(fixes_off):
     import tensorflow as tf
 
     need_variable_kernels()
@@ -129,7 +129,7 @@ def test_a_fault_leaves_the_ops_input_alone():
 
 @pytest.mark.device
 @pytest.mark.parametrize("op", ["AssignAddVariableOp", "ResourceScatterAdd"])
-def test_generic_faults_on_variables(op):
+def test_generic_faults_on_variables(fixes_off, op):
     import tensorflow as tf
 
     need_variable_kernels()
@@ -140,7 +140,7 @@ def test_generic_faults_on_variables(op):
 
 
 @pytest.mark.device
-def test_a_fault_can_wait_for_the_nth_launch():
+def test_a_fault_can_wait_for_the_nth_launch(fixes_off):
     import tensorflow as tf
 
     with faults("error:Exp:3"):
@@ -150,7 +150,7 @@ def test_a_fault_can_wait_for_the_nth_launch():
 
 
 @pytest.mark.device
-def test_noise_is_small_seeded_and_only_in_inexact_ops():
+def test_noise_is_small_seeded_and_only_in_inexact_ops(fixes_off):
     import tensorflow as tf
 
     def ulps(function):
@@ -166,7 +166,7 @@ def test_noise_is_small_seeded_and_only_in_inexact_ops():
 
 
 @pytest.mark.device
-def test_leak():
+def test_leak(fixes_off):
     import resource
     from pathlib import Path
 
@@ -195,13 +195,13 @@ def test_trace_and_abort(tmp_path):
     env = support.simulated(
         ["abort:MatMul"], TFMETAL_COMPAT="off", TFMETAL_COMPAT_SIM_TRACE=str(trace)
     )
-    outcome = isolation.call(f"{__name__}:run_dense_and_exp", timeout=300, env=env)
+    outcome = workers.call(f"{__name__}:run_dense_and_exp", timeout=300, env=env)
     assert outcome.status == "crash" and signal.SIGABRT.name in outcome.message
     assert trace.read_text().split() == ["Exp", "StridedSlice", "_FusedMatMul"]
 
 
 def test_remapper_fault_and_hang():
     env = support.simulated(["fused_relu_dropped_remapper", "hang:Exp:2"], TFMETAL_COMPAT="off")
-    with isolation.Worker(env) as worker:
+    with workers.Worker(env) as worker:
         assert worker.call(f"{__name__}:run_dense_and_exp", timeout=300).value < 0
         assert worker.call(f"{__name__}:run_dense_and_exp", timeout=2).status == "timeout"

@@ -22,7 +22,7 @@ def need_variable_kernels():
 
 
 @pytest.mark.matrix
-def test_it_has_apples_kernels_and_no_float64():
+def test_it_has_apples_kernels_and_no_float64(fixes_off):
     import tensorflow as tf
 
     assert tf.config.list_physical_devices("GPU")
@@ -41,7 +41,7 @@ def test_it_has_apples_kernels_and_no_float64():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-def test_arithmetic_runs_there_in_each_type(dtype):
+def test_arithmetic_runs_there_in_each_type(fixes_off, dtype):
     import tensorflow as tf
 
     def compute(x):
@@ -55,7 +55,7 @@ def test_arithmetic_runs_there_in_each_type(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_16_bit_layers_in_a_graph(dtype):
+def test_16_bit_layers_in_a_graph(fixes_off, dtype):
     import tensorflow as tf
 
     def layers(x):
@@ -68,7 +68,7 @@ def test_16_bit_layers_in_a_graph(dtype):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_channels_first_and_dilated_convolutions_with_gradients(seed):
+def test_channels_first_and_dilated_convolutions_with_gradients(fixes_off, seed):
     import tensorflow as tf
 
     choose = random.Random(seed).choice
@@ -87,7 +87,7 @@ def test_channels_first_and_dilated_convolutions_with_gradients(seed):
 
 
 @pytest.mark.parametrize("pool", ["max_pool2d", "avg_pool2d"])
-def test_channels_first_pooling(pool):
+def test_channels_first_pooling(fixes_off, pool):
     import tensorflow as tf
 
     def pooled(layout):
@@ -99,7 +99,7 @@ def test_channels_first_pooling(pool):
 
 
 @pytest.mark.matrix
-def test_updates_of_variables():
+def test_updates_of_variables(fixes_off):
     import tensorflow as tf
 
     def update(step):
@@ -120,7 +120,7 @@ def test_updates_of_variables():
     assert_all_close(on("GPU", update, normal(4, 3)), on("CPU", update, normal(4, 3)), 1e-6)
 
 
-def test_bad_input_is_an_error_as_on_the_cpu():
+def test_bad_input_is_an_error_as_on_the_cpu(fixes_off):
     import tensorflow as tf
 
     handle = tf.Variable([1.0, 2.0])
@@ -130,7 +130,7 @@ def test_bad_input_is_an_error_as_on_the_cpu():
         tf.matmul(normal(2, 3), normal(2, 3))
 
 
-def test_rarer_kernels():
+def test_rarer_kernels(fixes_off):
     import tensorflow as tf
 
     def stacked(x):
@@ -168,7 +168,7 @@ def make_model(keras, kind):
 @pytest.mark.parametrize(
     "kind", ["mlp", "cnn", "attention", pytest.param("recurrent", marks=pytest.mark.matrix)]
 )
-def test_keras_models_train_as_on_the_cpu(kind):
+def test_keras_models_train_as_on_the_cpu(fixes_off, kind):
     import numpy as np
     import tensorflow as tf
 

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from tests import support
-from tfmetal_compat import settings, simulator
+from tfmetal_compat import simulator
+from tfmetal_compat._core import settings
 from tfmetal_compat.errors import InputError, UnavailableError
 from tfmetal_compat.simulator import build, faults
 

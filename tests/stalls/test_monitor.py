@@ -18,7 +18,7 @@ from tests import support
 def test_a_suspended_process_has_not_stalled_but_one_that_then_hangs_is_ended():
     code = """
         import sys, time
-        from tfmetal_compat.stalls.monitor import Monitor
+        from tfmetal_compat.runner.stalls.monitor import Monitor
         monitor = Monitor(sys._getframe(), min_seconds=1, factor=20, end_process=True)
         monitor.start()
         for step in range(6):
@@ -46,7 +46,7 @@ def test_a_suspended_process_has_not_stalled_but_one_that_then_hangs_is_ended():
 
 @pytest.mark.no_tensorflow
 def test_the_memory_trend_shows_a_leak():
-    from tfmetal_compat.stalls import memory
+    from tfmetal_compat.runner.stalls import memory
 
     # Fresh pages: the heap may hold enough that earlier tests have freed.
     trend, leak = memory.Trend(), mmap.mmap(-1, 2000 * 20_000)

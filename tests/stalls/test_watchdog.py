@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tfmetal_compat
-from tfmetal_compat import notices
+from tfmetal_compat._core import notices
 
 LIMIT = 0.15
 LONG = 1.0
@@ -29,7 +29,7 @@ def reports():
 
 
 def fit(*callbacks, **options):
-    from tfmetal_compat import keras_modules
+    from tfmetal_compat.install import keras_modules
 
     keras = keras_modules.current()
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
@@ -42,14 +42,14 @@ def fit(*callbacks, **options):
 
 
 def callback(**hooks):
-    from tfmetal_compat import keras_modules
+    from tfmetal_compat.install import keras_modules
 
     return type("Hooks", (keras_modules.current().callbacks.Callback,), hooks)()
 
 
 @pytest.mark.matrix
 @pytest.mark.device
-def test_a_stalled_step_is_reported_once_with_stacks_last_step_and_memory(fixes):
+def test_a_stalled_step_is_reported_once_with_stacks_last_step_and_memory():
     steps = iter(range(100))
 
     def sleepy(self, batch, logs=None):
@@ -69,7 +69,7 @@ def test_a_stalled_step_is_reported_once_with_stacks_last_step_and_memory(fixes)
 
 
 @pytest.mark.device
-def test_slow_validation_and_slow_work_between_epochs_are_no_stall(fixes):
+def test_slow_validation_and_slow_work_between_epochs_are_no_stall():
     import tensorflow as tf
 
     def batches():
@@ -85,7 +85,7 @@ def test_slow_validation_and_slow_work_between_epochs_are_no_stall(fixes):
 
 
 @pytest.mark.device
-def test_tracing_in_a_late_step_is_no_stall(fixes):
+def test_tracing_in_a_late_step_is_no_stall():
     import tensorflow as tf
 
     def trace(self, batch, logs=None):
@@ -98,7 +98,7 @@ def test_tracing_in_a_late_step_is_no_stall(fixes):
 
 
 @pytest.mark.device
-def test_watching_ends_when_fit_raises(fixes):
+def test_watching_ends_when_fit_raises():
     def fail(self, batch, logs=None):
         if batch == 6:
             raise KeyError("mine")
@@ -112,7 +112,7 @@ def test_watching_ends_when_fit_raises(fixes):
 
 
 @pytest.mark.device
-def test_bad_limits_are_refused():
+def test_bad_limits_are_refused(fixes_off):
     for options in ({"min_seconds": 0}, {"min_seconds": "3"}, {"factor": float("nan")}):
         with pytest.raises(ValueError, match=f"{next(iter(options))} must be a positive"):
             tfmetal_compat.StallWatchdog(**options)

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat import environment, shim
 from tfmetal_compat.bench.results import Benchmark, Timing
+from tfmetal_compat.fixes import shim
+from tfmetal_compat.graph import devices, recording
+from tfmetal_compat.install import environment
 from tfmetal_compat.parity.model import loading, placement
 from tfmetal_compat.parity.model.examiner import require_gpu
 from tfmetal_compat.parity.model.options import Source
 from tfmetal_compat.parity.model.results import Fallback
 from tfmetal_compat.parity.model.tracing import Traces
-from tfmetal_compat.runtime import devices, executed
 
 _WARM_UP_RUNS = 3
 _FEWEST_RUNS, _MOST_RUNS = 5, 1000
@@ -58,7 +59,7 @@ def _measure(task: str, batch_size: int, seconds: float) -> tuple[Timing, list[F
     step = _training_step(traces) if task == "train" else _prediction(traces)
     if step is None:
         return None
-    with executed.record() as run:
+    with recording.record() as run:
         step()
     for _ in range(_WARM_UP_RUNS - 1):
         step()

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tfmetal_compat import environment, isolation
+from tfmetal_compat._process import workers
 from tfmetal_compat.bench import advice
 from tfmetal_compat.bench.results import CPU, TASKS, Benchmark, Row
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.install import environment
 from tfmetal_compat.parity.model.options import Source
 
 DEFAULT_BATCH_SIZES = (8, 32, 128)
@@ -18,7 +19,7 @@ _TIME_LIMIT = 900.0
 
 
 class _Device:
-    def __init__(self, worker: isolation.Worker, source: Source, on_gpu: bool) -> None:
+    def __init__(self, worker: workers.Worker, source: Source, on_gpu: bool) -> None:
         self._worker, self._start_arguments = worker, (source, on_gpu)
 
     def start(self) -> Any:
@@ -27,7 +28,7 @@ class _Device:
             raise outcome.error or UnavailableError(f"The model did not start: {outcome.message}")
         return outcome.value
 
-    def measure(self, row: Row, seconds: float) -> isolation.Outcome:
+    def measure(self, row: Row, seconds: float) -> workers.Outcome:
         if not self._worker.running:  # At first, or after a crash.
             self.start()
         arguments = (row.task, row.batch_size, seconds)
@@ -43,7 +44,7 @@ def run(
 ) -> Benchmark:
     source.check_files()
     environment.tensorflow_folder()
-    with isolation.Worker(env) as first, isolation.Worker(env) as second:
+    with workers.Worker(env) as first, workers.Worker(env) as second:
         gpu, cpu = _Device(first, source, on_gpu=True), _Device(second, source, on_gpu=False)
         benchmark, fixed = gpu.start()
         sizes = sorted(set(batch_sizes or ([fixed] if fixed else DEFAULT_BATCH_SIZES)))
@@ -65,7 +66,7 @@ def run(
     return benchmark  # type: ignore[no-any-return]
 
 
-def _record(benchmark: Benchmark, row: Row, device: str, outcome: isolation.Outcome) -> None:
+def _record(benchmark: Benchmark, row: Row, device: str, outcome: workers.Outcome) -> None:
     if outcome.error:
         raise outcome.error
     if not outcome.ok:

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tfmetal_compat._version import __version__
+from tfmetal_compat._core.version import __version__
 from tfmetal_compat.errors import EXIT_BAD_INPUT, EXIT_INTERRUPTED, CompatError
 
 COMMANDS = {

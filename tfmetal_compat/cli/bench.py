@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 
-from tfmetal_compat import settings
+from tfmetal_compat._core import settings
 from tfmetal_compat.cli import model_options, options
 from tfmetal_compat.errors import EXIT_FINDINGS, EXIT_OK, InputError
 from tfmetal_compat.report import bench_terminal, output

@@ -10,9 +10,11 @@ import os
 
 from rich.live import Live
 
-from tfmetal_compat import demo, environment, settings
+from tfmetal_compat import demo
+from tfmetal_compat._core import settings
 from tfmetal_compat.cli import options
 from tfmetal_compat.errors import EXIT_FINDINGS, EXIT_OK
+from tfmetal_compat.install import environment
 from tfmetal_compat.report import demo as view
 from tfmetal_compat.report.output import console
 

@@ -10,14 +10,14 @@ import argparse
 import sys
 from pathlib import Path
 
-from tfmetal_compat import environment
 from tfmetal_compat.cli import options
 from tfmetal_compat.doctor.examine import examine
 from tfmetal_compat.doctor.explain import explain
 from tfmetal_compat.doctor.results import Report, Verdict
 from tfmetal_compat.doctor.subject import TIMEOUT, Subject
 from tfmetal_compat.errors import InputError
-from tfmetal_compat.inventory.sites import Inventory, site_folder
+from tfmetal_compat.install import environment
+from tfmetal_compat.install.sites import Inventory, site_folder
 from tfmetal_compat.report import doctor as views
 from tfmetal_compat.report import explanations, output
 

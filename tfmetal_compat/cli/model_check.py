@@ -7,8 +7,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfmetal_compat import environment, settings
+from tfmetal_compat._core import settings
 from tfmetal_compat.cli import model_options
+from tfmetal_compat.install import environment
 from tfmetal_compat.parity.model.results import ModelReport
 
 

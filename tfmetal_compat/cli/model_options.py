@@ -38,7 +38,7 @@ def add_arguments(parser: Any) -> None:
 
 
 def source(arguments: argparse.Namespace, **more: Any) -> Any:
-    from tfmetal_compat import environment
+    from tfmetal_compat.install import environment
 
     environment.tensorflow_folder()  # Without it there is no NumPy either.
     from tfmetal_compat.parity.model.options import DEFAULT_MAX_UNPACKED, Source

@@ -6,7 +6,7 @@ import argparse
 import os
 from pathlib import Path
 
-from tfmetal_compat import settings
+from tfmetal_compat._core import settings
 from tfmetal_compat.errors import InputError
 
 

@@ -11,9 +11,11 @@ from pathlib import Path
 
 from rich.console import Console
 
-from tfmetal_compat import culprit_record, environment, settings
+from tfmetal_compat._core import settings
 from tfmetal_compat.cli import model_check, options
 from tfmetal_compat.errors import EXIT_OK, InputError
+from tfmetal_compat.fixes import culprit_record
+from tfmetal_compat.install import environment
 from tfmetal_compat.parity.results import SCHEMA, Report
 from tfmetal_compat.report import model_sections, output, parity_html, parity_junit, parity_terminal
 

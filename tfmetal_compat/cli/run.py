@@ -12,11 +12,12 @@ import math
 import os
 import sys
 
-from tfmetal_compat import isolation, settings
+from tfmetal_compat._core import settings
+from tfmetal_compat._process import workers
 from tfmetal_compat.cli import options
 from tfmetal_compat.errors import InputError
 from tfmetal_compat.runner import attempt, signals
-from tfmetal_compat.stalls.monitor import MIN_SECONDS
+from tfmetal_compat.runner.stalls.monitor import MIN_SECONDS
 
 EXAMPLES = """\
 examples:
@@ -68,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
         if not ending.deserves_restart:
             break
-        what = "stalled" if ending.stalled else isolation.describe_exit(ending.code)
+        what = "stalled" if ending.stalled else workers.describe_exit(ending.code)
         if used < restarts:
             _say(f"tfmetal-compat: the script {what}; restart {used + 1} of {restarts}.\n")
         else:

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from tfmetal_compat import environment, isolation, settings
+from tfmetal_compat._core import settings
+from tfmetal_compat._process import workers
 from tfmetal_compat.demo.results import Attempt
+from tfmetal_compat.install import environment
 
 _TIME_LIMIT = 300
 _JOBS = f"{__name__}.jobs"
@@ -32,8 +34,8 @@ class Comparison:
 def has_metal_device(env: Mapping[str, str]) -> bool:
     if not environment.plugin_libraries():
         return False
-    outcome = isolation.call(
-        "tfmetal_compat.runtime.devices:has_metal", timeout=_TIME_LIMIT, env=_raw(env)
+    outcome = workers.call(
+        "tfmetal_compat.graph.devices:has_metal", timeout=_TIME_LIMIT, env=_raw(env)
     )
     return bool(outcome.value)
 
@@ -41,7 +43,7 @@ def has_metal_device(env: Mapping[str, str]) -> bool:
 def compare(env: Mapping[str, str]) -> Iterator[Comparison]:
     """Yields each job's two attempts as soon as both are done."""
     with contextlib.ExitStack() as stack:
-        workers = [stack.enter_context(isolation.Worker(each)) for each in (_raw(env), env)]
+        workers = [stack.enter_context(workers.Worker(each)) for each in (_raw(env), env)]
         pool = stack.enter_context(ThreadPoolExecutor(len(workers)))
         for worker in workers:
             stack.callback(worker.kill)  # First of all, or Ctrl-C would wait for the pool.
@@ -53,6 +55,6 @@ def _raw(env: Mapping[str, str]) -> dict[str, str]:
     return {**env, settings.MODE: "off"}
 
 
-def _attempt(worker: isolation.Worker, job: str) -> Attempt:
+def _attempt(worker: workers.Worker, job: str) -> Attempt:
     outcome = worker.call(f"{_JOBS}:attempt", job, timeout=_TIME_LIMIT)
     return outcome.value if outcome.ok else Attempt("fails", outcome.message)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tfmetal_compat import environment, isolation, settings
+from tfmetal_compat._core import settings
+from tfmetal_compat._process import workers
 from tfmetal_compat.doctor import trials
 from tfmetal_compat.doctor.explain import explain
 from tfmetal_compat.doctor.results import Verdict
 from tfmetal_compat.doctor.subject import Subject
-from tfmetal_compat.inventory import remedies
-from tfmetal_compat.inventory.sites import Plugin
+from tfmetal_compat.install import environment, remedies
+from tfmetal_compat.install.sites import Plugin
 
 _NO_TENSORFLOW = Verdict("skipped", "TensorFlow is not installed.")
 _NEEDS_A_GPU = Verdict("skipped", "It needs a GPU that runs an op.")
@@ -30,16 +31,16 @@ _CURED_BY_THE_IMPORT = frozenset(
 class _Stock(NamedTuple):
     """How TensorFlow fares without the fixes. A step is None if an earlier one rules it out."""
 
-    imported: isolation.Outcome
-    listed: isolation.Outcome | None = None
-    ran: isolation.Outcome | None = None
+    imported: workers.Outcome
+    listed: workers.Outcome | None = None
+    ran: workers.Outcome | None = None
 
 
 class _Fixed(NamedTuple):
     """The same with the fixes on."""
 
-    started: isolation.Outcome
-    routed: isolation.Outcome | None = None
+    started: workers.Outcome
+    routed: workers.Outcome | None = None
 
 
 def imports(subject: Subject) -> Verdict:
@@ -166,7 +167,7 @@ def _works(subject: Subject) -> bool:
 def _stock(subject: Subject) -> _Stock | None:
     if not subject.can_find("tensorflow"):
         return None
-    with isolation.Worker({**subject.variables, settings.MODE: "off"}) as worker:
+    with workers.Worker({**subject.variables, settings.MODE: "off"}) as worker:
         imported = _call(subject, worker, "import_tensorflow")
         listed = _call(subject, worker, "list_gpus") if imported.ok else None
         ran = _call(subject, worker, "tensorflow") if listed and listed.value else None
@@ -176,14 +177,14 @@ def _stock(subject: Subject) -> _Stock | None:
 def _with_fixes(subject: Subject) -> _Fixed | None:
     if not subject.can_find("tensorflow"):
         return None
-    with isolation.Worker(subject.variables) as worker:
+    with workers.Worker(subject.variables) as worker:
         started = _call(subject, worker, "status")
         if not started.ok or "activations" not in started.value["active"]:
             return _Fixed(started)
         return _Fixed(started, _call(subject, worker, "status_after_a_dense_layer"))
 
 
-def _call(subject: Subject, worker: isolation.Worker, trial: str) -> isolation.Outcome:
+def _call(subject: Subject, worker: workers.Worker, trial: str) -> workers.Outcome:
     return worker.call(f"{trials.__name__}:{trial}", timeout=subject.timeout)
 
 

@@ -6,12 +6,12 @@ import re
 
 from packaging.version import Version
 
-from tfmetal_compat import isolation
+from tfmetal_compat._process import workers
 from tfmetal_compat.doctor.results import Verdict
 from tfmetal_compat.doctor.subject import Subject
 from tfmetal_compat.doctor.trials import Sighting
-from tfmetal_compat.inventory import remedies
-from tfmetal_compat.inventory.distributions import parse_version
+from tfmetal_compat.install import remedies
+from tfmetal_compat.install.distributions import parse_version
 
 
 def pytorch(subject: Subject) -> Verdict:
@@ -46,7 +46,7 @@ def jax(subject: Subject) -> Verdict:
 
 def _ask(subject: Subject, trial: str) -> Sighting:
     function = f"tfmetal_compat.doctor.trials:{trial}"
-    outcome = isolation.call(function, timeout=subject.timeout, env=subject.variables)
+    outcome = workers.call(function, timeout=subject.timeout, env=subject.variables)
     return outcome.value if outcome.ok else Sighting(None, outcome.message.partition("\n")[0])
 
 

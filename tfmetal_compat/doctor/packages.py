@@ -9,9 +9,9 @@ from packaging.specifiers import SpecifierSet
 
 from tfmetal_compat.doctor.results import Verdict
 from tfmetal_compat.doctor.subject import Subject
-from tfmetal_compat.inventory import remedies
-from tfmetal_compat.inventory.distributions import Distribution, normalized, parse_version
-from tfmetal_compat.inventory.sites import is_stub
+from tfmetal_compat.install import remedies
+from tfmetal_compat.install.distributions import Distribution, normalized, parse_version
+from tfmetal_compat.install.sites import is_stub
 
 _NO_TENSORFLOW = Verdict("skipped", "It needs TensorFlow's metadata.")
 _ON_A_MAC = {

@@ -6,9 +6,9 @@ import os
 
 from tfmetal_compat.doctor.results import Verdict
 from tfmetal_compat.doctor.subject import Subject
-from tfmetal_compat.inventory import binaries, links, remedies
-from tfmetal_compat.inventory.distributions import Distribution
-from tfmetal_compat.inventory.sites import Inventory
+from tfmetal_compat.install import binaries, links, remedies
+from tfmetal_compat.install.distributions import Distribution
+from tfmetal_compat.install.sites import Inventory
 
 _NO_PLUGIN = Verdict("skipped", "The Metal plugin is not installed.")
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from tfmetal_compat.inventory import links, remedies
+from tfmetal_compat.install import links, remedies
 
 _ASK = "`tfmetal-compat doctor` gives the command."
 

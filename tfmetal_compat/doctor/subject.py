@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from tfmetal_compat import environment, settings
-from tfmetal_compat.inventory.sites import Inventory
+from tfmetal_compat._core import settings
+from tfmetal_compat.install import environment
+from tfmetal_compat.install.sites import Inventory
 
 TIMEOUT = 60.0  # A first import of TensorFlow, with nothing compiled or cached, can take half this.
 

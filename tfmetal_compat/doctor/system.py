@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from tfmetal_compat import environment
 from tfmetal_compat.doctor.results import Verdict
 from tfmetal_compat.doctor.subject import Subject
-from tfmetal_compat.inventory import links, remedies
-from tfmetal_compat.inventory.distributions import parse_version
+from tfmetal_compat.install import environment, links, remedies
+from tfmetal_compat.install.distributions import parse_version
 
 
 def python(subject: Subject) -> Verdict:

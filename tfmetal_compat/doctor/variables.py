@@ -7,7 +7,7 @@ import shlex
 
 from tfmetal_compat.doctor.results import Verdict
 from tfmetal_compat.doctor.subject import Subject
-from tfmetal_compat.inventory import remedies
+from tfmetal_compat.install import remedies
 
 _LEGACY = "TF_USE_LEGACY_KERAS"
 _LEGACY_ON = ("true", "True", "1")  # The only spellings that TensorFlow knows.

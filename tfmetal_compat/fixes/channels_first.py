@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tfmetal_compat.fixes import layouts
 from tfmetal_compat.fixes.conv3d.convolvers import Dilated
 from tfmetal_compat.fixes.conv3d.geometry import Window, listed_sizes
+from tfmetal_compat.lowering import layouts
 from tfmetal_compat.runtime.arguments import attribute, mentions
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 

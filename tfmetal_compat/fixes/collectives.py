@@ -10,8 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfmetal_compat.lowering.cpu import rerun_on_cpu
 from tfmetal_compat.runtime import rule_book
-from tfmetal_compat.runtime.host import rerun_on_cpu
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
 _OPS = (

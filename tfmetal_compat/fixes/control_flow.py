@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfmetal_compat import notices
-from tfmetal_compat.patches import Patches
-from tfmetal_compat.runtime import devices, streams
+from tfmetal_compat._core import notices
+from tfmetal_compat._core.patches import Patches
+from tfmetal_compat.graph import devices
+from tfmetal_compat.runtime import streams
 
 
 def patch_tensorflow(patches: Patches) -> None:

@@ -9,10 +9,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat import culprit_record, keras_modules, notices, settings
-from tfmetal_compat.fixes import activations, layouts, variable_ops
-from tfmetal_compat.patches import Patches
-from tfmetal_compat.runtime import cpu_ops, host
+from tfmetal_compat._core import notices, settings
+from tfmetal_compat._core.patches import Patches
+from tfmetal_compat.fixes import activations, culprit_record, variable_ops
+from tfmetal_compat.install import keras_modules
+from tfmetal_compat.lowering import cpu, cpu_ops, layouts
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
 # A graph pass may swallow these into the op before, wherever they are placed.
@@ -91,7 +92,7 @@ def _has_lapsed() -> bool:
 
 def _rule_for_cpu(op_type: str) -> Rule | None:
     if op_type == "AssignVariableOp":  # Nothing else can fill a variable, so variables move.
-        return Rule(["VarHandleOp"], host.rerun_on_cpu, graph=False)
+        return Rule(["VarHandleOp"], cpu.rerun_on_cpu, graph=False)
     if op_type == "ParallelConcat":
         return Rule([op_type], lambda op, *values: tf.concat(values, 0))
     if op_type in variable_ops.ON_VARIABLES:
@@ -106,7 +107,7 @@ def _cpu_can(op: Op) -> bool:
 
 
 def _on_cpu(op: Op, *inputs: Any) -> Any:
-    with tf.device(host.CPU):
+    with tf.device(cpu.CPU):
         if op.type in layouts.ROLES:
             return layouts.lower(op, *inputs, run=_undilated)
         if op.type in _SWALLOWED and not op.eager:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfmetal_compat.runtime.host import rerun_on_cpu
+from tfmetal_compat.lowering.cpu import rerun_on_cpu
 from tfmetal_compat.runtime.rules import Rule, RuleSet
 
 # `tf.random.Generator` and Keras's `randint` end in these too.

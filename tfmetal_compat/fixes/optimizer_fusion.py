@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.runtime import kernels
+from tfmetal_compat.graph import registry
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
 _RATES = {"AssignSubVariableOp": 1, "AssignAddVariableOp": -1}
@@ -34,7 +34,7 @@ def rules() -> RuleSet:
 
 
 def _has_descent(dtype: Any) -> bool:
-    return dtype.is_floating and kernels.has_kernel("ResourceApplyGradientDescent", {"T": dtype})
+    return dtype.is_floating and registry.has_kernel("ResourceApplyGradientDescent", {"T": dtype})
 
 
 def _place_of_rate(op: Op) -> int | None:
@@ -52,7 +52,7 @@ def _as_scaled_descent(op: Op, variable: Any, *factors: Any) -> Any:
 
 def _may_be_matched(op: Op) -> bool:
     dtype = op.attr("dtype")
-    if not dtype.is_floating or not kernels.has_kernel("Mul", {"T": dtype}):
+    if not dtype.is_floating or not registry.has_kernel("Mul", {"T": dtype}):
         return False
     step = op.producer(1)
     return step is None or step.type in _STEPS

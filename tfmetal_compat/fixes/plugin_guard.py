@@ -11,11 +11,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfmetal_compat import notices
+from tfmetal_compat._core import notices
 from tfmetal_compat.runtime import plugin_loading
 
 if TYPE_CHECKING:
-    from tfmetal_compat.inventory.sites import Inventory, Plugin
+    from tfmetal_compat.install.sites import Inventory, Plugin
 
 _steps_taken: set[str] = set()
 _loaded: list[str] = []  # The copy in use, if any.
@@ -50,7 +50,7 @@ def _load(step: str, load: plugin_loading.Load, path: str) -> Any:
 
 
 def _load_best_copy(load: plugin_loading.Load, requested: Path) -> None:
-    from tfmetal_compat.inventory.sites import Inventory
+    from tfmetal_compat.install.sites import Inventory
 
     inventory = Inventory()
     copies = [copy for copy in inventory.plugins if copy.path.suffix == requested.suffix]
@@ -68,7 +68,7 @@ def _load_best_copy(load: plugin_loading.Load, requested: Path) -> None:
 
 def _try(load: plugin_loading.Load, inventory: Inventory, copy: Plugin) -> str | None:
     """Loads this copy, or says why not."""
-    from tfmetal_compat.inventory import binaries
+    from tfmetal_compat.install import binaries
 
     pair, tensorflow = inventory.pair(copy), inventory.tensorflow
     # The table speaks of the published wheels, not of conda's builds or of a patched file.
@@ -92,7 +92,7 @@ def _try(load: plugin_loading.Load, inventory: Inventory, copy: Plugin) -> str |
 
 
 def _warning(inventory: Inventory, copies: list[Plugin]) -> str:
-    from tfmetal_compat.inventory import remedies
+    from tfmetal_compat.install import remedies
 
     if not _loaded:
         return (

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat import probes
-from tfmetal_compat.runtime.host import rerun_on_cpu
+from tfmetal_compat.fixes import device_tests
+from tfmetal_compat.lowering.cpu import rerun_on_cpu
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
 _NAME = "slice-gradient"
@@ -28,14 +28,14 @@ def rules() -> RuleSet:
 
 
 def details() -> dict[str, Any]:
-    verdict = probes.known(_NAME, _is_valid)
+    verdict = device_tests.known(_NAME, _is_valid)
     if verdict is None:
         return {"route": "untested", "route_reason": "the first such gradient starts the test"}
     return {"route": "cpu" if verdict["ranks"] else "gpu", "route_reason": verdict["reason"]}
 
 
 def _may_be_wrong(arguments: Sequence[Any]) -> bool:
-    verdict = probes.known(_NAME, _is_valid)
+    verdict = device_tests.known(_NAME, _is_valid)
     return verdict is None or min(len(arguments[0]), _RANKS[-1]) in verdict["ranks"]
 
 
@@ -43,7 +43,7 @@ def _is_wrong(op: Op) -> bool:
     if not op.has_kernel("GPU"):
         return False
     notice = "testing the gradient of slices on the GPU, once"
-    verdict = probes.verdict(_NAME, _decide, notice, _is_valid)
+    verdict = device_tests.verdict(_NAME, _decide, notice, _is_valid)
     if verdict is None or not verdict["ranks"]:
         return False
     rank = _rank(op)
@@ -58,11 +58,11 @@ def _rank(op: Op) -> int | None:
     return op.input_shape(0).num_elements()
 
 
-def _is_valid(verdict: probes.Verdict) -> bool:
+def _is_valid(verdict: device_tests.Verdict) -> bool:
     return isinstance(verdict.get("ranks"), list) and isinstance(verdict.get("reason"), str)
 
 
-def _decide(trial: probes.Trial) -> probes.Verdict:
+def _decide(trial: device_tests.Trial) -> device_tests.Verdict:
     outcome = trial(f"{__name__}:wrong_ranks", timeout=_TIME_LIMIT)
     if not outcome.ok:
         return {"ranks": list(_RANKS), "reason": f"the test on the GPU failed: {outcome.message}"}

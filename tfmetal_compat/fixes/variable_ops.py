@@ -12,7 +12,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.runtime import host, kernels
+from tfmetal_compat.graph import registry
+from tfmetal_compat.lowering import cpu
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
 _ALL_OPS = [name for name in dir(tf.raw_ops) if name[0].isupper()]
@@ -42,7 +43,7 @@ def rules() -> RuleSet:
     # These are frequent, and only TensorFlow 2.11 lacks kernels of its own for them.
     increments = [op for op in _INCREMENTS if _lacks_kernel(op, tf.float64)]
     return [
-        Rule(["VarHandleOp"], host.rerun_on_cpu, when=_has_no_arithmetic, graph=False),
+        Rule(["VarHandleOp"], cpu.rerun_on_cpu, when=_has_no_arithmetic, graph=False),
         *(
             Rule([op], _lower, _is_stranded, eager_filter=functools.partial(_may_lack_kernel, op))
             for op in (*_READS, *_UPDATES)
@@ -62,7 +63,7 @@ def through_cpu(op: Op, *inputs: Any) -> Any:
     if op.type not in _READS:
         return _update(op, *inputs)
     value = _read(inputs[0], op.attr("dtype"))
-    with tf.device(host.CPU):
+    with tf.device(cpu.CPU):
         return _gather(op, value, inputs[1])
 
 
@@ -76,11 +77,11 @@ def _has_no_arithmetic(op: Op) -> bool:
     """Such a variable is better off on the CPU, where every op on its values runs."""
     dtype = op.attr("dtype")
     wide = dtype == tf.float64 or dtype.is_complex
-    return wide and not kernels.has_kernel("Mul", {"T": dtype})
+    return wide and not registry.has_kernel("Mul", {"T": dtype})
 
 
 def _is_tied(op: Op) -> bool:
-    return host.is_colocated(op) and not op.has_kernel("GPU") and op.has_kernel("CPU")
+    return cpu.is_colocated(op) and not op.has_kernel("GPU") and op.has_kernel("CPU")
 
 
 def _is_stranded(op: Op) -> bool:
@@ -101,17 +102,19 @@ def _lacks_increment(op_type: str, arguments: Sequence[Any]) -> bool:
 
 @functools.cache
 def _lacks_kernel(op_type: str, dtype: Any) -> bool:
-    return _can_live_on_gpu(dtype) and not kernels.has_kernel(op_type, {"T": dtype, "dtype": dtype})
+    return _can_live_on_gpu(dtype) and not registry.has_kernel(
+        op_type, {"T": dtype, "dtype": dtype}
+    )
 
 
 def _can_live_on_gpu(dtype: Any) -> bool:
-    return kernels.has_kernel("VarHandleOp", {"dtype": dtype})
+    return registry.has_kernel("VarHandleOp", {"dtype": dtype})
 
 
 def _variable_dtype(op: Op) -> Any:
     if op.type in _GENERATOR_OPS:
         return tf.int64
-    return op.attr("dtype" if "dtype" in host.attribute_names(op) else "T")
+    return op.attr("dtype" if "dtype" in cpu.attribute_names(op) else "T")
 
 
 def _read(variable: Any, dtype: Any) -> Any:
@@ -146,8 +149,8 @@ def _update_copies(op: Op, *inputs: Any) -> list[Any]:
 
 def _update_rows(op: Op, *inputs: Any) -> list[Any]:
     """A sparse update touches few rows of a large table, so only those travel."""
-    dtype, at = _variable_dtype(op), host.input_position(op, "indices")
-    with tf.device(host.CPU):
+    dtype, at = _variable_dtype(op), cpu.input_position(op, "indices")
+    with tf.device(cpu.CPU):
         rows, renumbered = tf.unique(inputs[at], out_idx=inputs[at].dtype)
     values = {
         position: tf.raw_ops.ResourceGather(resource=tensor, indices=rows, dtype=dtype)
@@ -164,7 +167,7 @@ def _run_on_copies(
     op: Op, inputs: Sequence[Any], values: dict[int, Any]
 ) -> tuple[list[Any], dict[int, Any]]:
     """Runs the op on CPU variables that hold `values`. Returns its outputs and the new values."""
-    with tf.device(host.CPU):
-        copies = {position: host.scratch_variable(value) for position, value in values.items()}
+    with tf.device(cpu.CPU):
+        copies = {position: cpu.scratch_variable(value) for position, value in values.items()}
         outputs = op.rerun(*(copies.get(position, x) for position, x in enumerate(inputs)))
         return outputs, {i: _read(copy, values[i].dtype) for i, copy in copies.items()}

@@ -8,7 +8,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfmetal_compat import cache, environment
+from tfmetal_compat._core import cache
+from tfmetal_compat.install import environment
 from tfmetal_compat.native import sources, toolchain
 
 _FLAGS = ("-std=c++17", "-O2", "-fPIC", "-shared", "-fvisibility=hidden")

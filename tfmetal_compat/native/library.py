@@ -8,8 +8,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from tfmetal_compat import environment
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.install import environment
 from tfmetal_compat.native import build, sources
 
 _lock = threading.Lock()

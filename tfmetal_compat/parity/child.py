@@ -12,12 +12,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat import environment, probes, settings
+from tfmetal_compat._core import settings
+from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.fixes import device_tests
+from tfmetal_compat.graph import recording
+from tfmetal_compat.install import environment
 from tfmetal_compat.parity import execution, judging, program, steps
 from tfmetal_compat.parity.jobs import TRIAL_BEGINS, TRIAL_ENDS, Device, Finding, Job
-from tfmetal_compat.patches import Patches
-from tfmetal_compat.runtime import executed, streams
+from tfmetal_compat.runtime import streams
 
 # The device, or the CPU in its stead, declined the work and computed nothing.
 DECLINED = re.compile(
@@ -45,9 +48,9 @@ def start() -> Device:
     with contextlib.suppress(ValueError, RuntimeError):  # Several children share the device.
         for gpu in tf.config.list_physical_devices("GPU"):
             tf.config.experimental.set_memory_growth(gpu, True)
-    Patches().wrap(probes, "verdict", _announcing_trial)
+    Patches().wrap(device_tests, "verdict", _announcing_trial)
     gc.freeze()  # Otherwise every full collection walks all of TensorFlow's modules.
-    return Device(environment.describe(), executed.registered_kernels())
+    return Device(environment.describe(), recording.registered_kernels())
 
 
 def run(job: Job, banned: Collection[tuple[str, ...]] = ()) -> Finding | None:
@@ -81,7 +84,7 @@ def take_apart(job: Job) -> list[Job]:
 
 
 def _announcing_trial(verdict: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    if probes.known(arguments[0]) is not None:
+    if device_tests.known(arguments[0]) is not None:
         return verdict(*arguments, **options)
     print(TRIAL_BEGINS)
     try:
@@ -101,8 +104,8 @@ def _expect(job: Job) -> execution.Expectation:
 def _run_and_place(job: Job, expected: execution.Expectation) -> Finding:
     key = _what_decides_placement(job, expected.inputs)
     fresh = job.mode == "eager" or settings.mode() != "off"
-    known = contextlib.nullcontext(executed.Execution())
-    with known if key in _placements else executed.record(fresh) as record:
+    known = contextlib.nullcontext(recording.Execution())
+    with known if key in _placements else recording.record(fresh) as record:
         try:
             finding = judging.judge(job, expected, execution.on_device(job, expected.inputs))
         except execution.REFUSALS as error:
@@ -115,7 +118,7 @@ def _run_and_place(job: Job, expected: execution.Expectation) -> Finding:
     if placed and (result.status in ("pass", "mismatch") or not fresh):
         _placements[key] = placed
     result.device_ops, result.cpu_ops = (
-        tuple(sorted({op for op, side in placed if side == device} - executed.PLUMBING))
+        tuple(sorted({op for op, side in placed if side == device} - recording.PLUMBING))
         for device in ("GPU", "CPU")
     )
     if result.status == "pass" and not _ran_on_device(job, result.device_ops, result.cpu_ops):

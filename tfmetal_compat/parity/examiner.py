@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tfmetal_compat import isolation, settings
+from tfmetal_compat._core import settings
+from tfmetal_compat._process import workers
 from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.parity.jobs import TRIAL_BEGINS, TRIAL_ENDS, Device, Finding, Job
 
@@ -27,7 +28,7 @@ class Examiner:
     ) -> None:
         variables = {**_ONE_THREAD, **env, settings.MODE: "auto" if with_fixes else "off"}
         variables.pop("TF_CONFIG", None)
-        self.worker = isolation.Worker(variables)
+        self.worker = workers.Worker(variables)
         self._timeout = timeout
         self._device: Device | None = None
         self._stopped = False
@@ -83,11 +84,11 @@ class Examiner:
         self._stopped = True
         self.worker.kill()
 
-    def _ask(self, function: str, *arguments: Any, timeout: float) -> isolation.Outcome:
+    def _ask(self, function: str, *arguments: Any, timeout: float) -> workers.Outcome:
         self.start()
         return self._call(f"{_CHILD}:{function}", *arguments, timeout=timeout)
 
-    def _call(self, function: str, *arguments: Any, timeout: float) -> isolation.Outcome:
+    def _call(self, function: str, *arguments: Any, timeout: float) -> workers.Outcome:
         if not self._stopped:
             outcome = self.worker.call(function, *arguments, timeout=timeout)
         if self._stopped:  # What a killed child returns is no finding.
@@ -95,10 +96,10 @@ class Examiner:
         return outcome
 
 
-def _was_in_trial(outcome: isolation.Outcome) -> bool:
+def _was_in_trial(outcome: workers.Outcome) -> bool:
     return outcome.output.count(TRIAL_BEGINS) > outcome.output.count(TRIAL_ENDS)
 
 
-def _explain(outcome: isolation.Outcome) -> str:
+def _explain(outcome: workers.Outcome) -> str:
     last_words = outcome.output.strip().splitlines()[-1:] if outcome.status == "crash" else []
     return ": ".join([outcome.message, *last_words])[:300]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tfmetal_compat import environment
+from tfmetal_compat.install import environment
 
 REPORTED = {
     "fused_relu_dropped": "A ReLU after a Dense layer is lost inside a graph",

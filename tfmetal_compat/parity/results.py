@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from tfmetal_compat import environment as environments
 from tfmetal_compat.errors import EXIT_FINDINGS, EXIT_INTERRUPTED, EXIT_NOTHING_CHECKED, EXIT_OK
+from tfmetal_compat.install import environment as environments
 
 SCHEMA = 1
 FAILURES = ("crash", "timeout", "error", "mismatch")  # Each leads to a culprit.

@@ -6,11 +6,11 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from tfmetal_compat.errors import unknown_name
+from tfmetal_compat.graph.recording import PLUMBING
 from tfmetal_compat.parity.cases import all_cases, op_names
 from tfmetal_compat.parity.cases.spec import SETUP_OPS, Case
 from tfmetal_compat.parity.jobs import Device, Job
 from tfmetal_compat.parity.results import Result
-from tfmetal_compat.runtime.executed import PLUMBING
 
 Stage = list[list[Job]]  # Groups that may run side by side; a group keeps to one process.
 

@@ -7,8 +7,9 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tfmetal_compat import environment, settings
+from tfmetal_compat._core import settings
 from tfmetal_compat.errors import InputError
+from tfmetal_compat.install import environment
 from tfmetal_compat.parity import culprits, selection
 from tfmetal_compat.parity.cure import CureCheck
 from tfmetal_compat.parity.examiner import DEFAULT_TIMEOUT, Examiner

@@ -9,8 +9,8 @@ from typing import Any
 
 from rich.console import Console
 
+from tfmetal_compat._core.files import write_atomically
 from tfmetal_compat.errors import InputError
-from tfmetal_compat.files import write_atomically
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 

@@ -9,7 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
-from tfmetal_compat.culprit_record import ROUTES, Entry
+from tfmetal_compat.fixes.culprit_record import ROUTES, Entry
 from tfmetal_compat.parity.results import Culprit, Report
 from tfmetal_compat.report import parity_text as words
 from tfmetal_compat.report.output import console, printable

@@ -14,7 +14,7 @@ import traceback
 from types import TracebackType
 from typing import Any
 
-from tfmetal_compat import import_hooks, notices
+from tfmetal_compat._core import import_hooks, notices
 
 PREFIX = "_TFMETAL_COMPAT_RUN_PREFIX"
 # The script's process takes these out of its environment, so they do not reach its children.
@@ -42,7 +42,7 @@ def start() -> None:
     if os.environ.pop(PLACEMENT, None):
         import_hooks.after_import("tensorflow", lambda: _record_placement(leave))
     if seconds := os.environ.pop(STALL_SECONDS, None):
-        from tfmetal_compat.stalls import supervised
+        from tfmetal_compat.runner.stalls import supervised
 
         supervised.watch(float(seconds), lambda: leave(STALL_FILE, ""))
 
@@ -94,8 +94,8 @@ def _record_placement(leave: Any) -> None:
             notices.warn(f"the placement could not be read ({type(error).__name__}: {error}).")
 
     try:
+        from tfmetal_compat.graph import whole_run
         from tfmetal_compat.runner import placement
-        from tfmetal_compat.runtime import whole_run
 
         finish = whole_run.record()
     except Exception as error:

@@ -7,24 +7,25 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from tfmetal_compat import shim
-from tfmetal_compat.runtime import devices, executed, rule_book
+from tfmetal_compat.fixes import shim
+from tfmetal_compat.graph import devices, recording
+from tfmetal_compat.runtime import rule_book
 
 _INPUT_PIPELINE = re.compile("Dataset|Iterator|Optional")
 _FILES = re.compile("^(Save|Restore|Merge)V2|ShardedFilename|Summary|(Read|Write)File")
 _SIZES = ("int32", "int64", "bool")
 
 
-def summarize(nodes: Iterable[executed.Node]) -> dict[str, Any]:
+def summarize(nodes: Iterable[recording.Node]) -> dict[str, Any]:
     """Counts nodes: an op in a function counts once, however often the function ran."""
     status = shim.status()
-    kernels = executed.registered_kernels("GPU")
-    everywhere = executed.registered_kernels("DEFAULT")
+    kernels = recording.registered_kernels("GPU")
+    everywhere = recording.registered_kernels("DEFAULT")
     has_gpu = devices.has_gpu()
     gpu: Counter[str] = Counter()
     cpu: dict[str, Counter[str]] = {}
     for node in nodes:
-        if node.op in executed.PLUMBING:
+        if node.op in recording.PLUMBING:
             continue
         name = f"{node.op}({'+'.join(node.fused_ops)})" if node.fused_ops else node.op
         if node.device == "GPU":
@@ -45,7 +46,7 @@ def summarize(nodes: Iterable[executed.Node]) -> dict[str, Any]:
     }
 
 
-def _reason(node: executed.Node, registries: list[dict[str, frozenset[str] | None]]) -> str:
+def _reason(node: recording.Node, registries: list[dict[str, frozenset[str] | None]]) -> str:
     if _INPUT_PIPELINE.search(node.op) or _FILES.search(node.op) or node.dtype == "string":
         return "work for the host (data, files, text)"
     dtypes = [registry[node.op] for registry in registries if node.op in registry]

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.runtime import functions, op_defs
+from tfmetal_compat.graph import functions, op_defs
 from tfmetal_compat.runtime.rules import Rule
 from tfmetal_compat.runtime.site import Site
 

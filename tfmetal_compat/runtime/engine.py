@@ -10,7 +10,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import core
 
-from tfmetal_compat.runtime import devices, op_defs, rule_book
+from tfmetal_compat.graph import devices, op_defs
+from tfmetal_compat.runtime import rule_book
 from tfmetal_compat.runtime.eager_ops import EagerOp
 from tfmetal_compat.runtime.function_view import variables_behind
 from tfmetal_compat.runtime.rules import Rule

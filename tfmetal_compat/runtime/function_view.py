@@ -9,9 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.runtime import functions, op_defs
-from tfmetal_compat.runtime.functions import FunctionDef, NodeDef
-from tfmetal_compat.runtime.shapes import Inference, Output
+from tfmetal_compat.graph import functions, op_defs
+from tfmetal_compat.graph.functions import FunctionDef, NodeDef
+from tfmetal_compat.graph.shapes import Inference, Output
 from tfmetal_compat.runtime.site import Site
 
 # The dtype and shape of the variable behind each resource argument; None where unknown.

@@ -14,7 +14,7 @@ from typing import Any
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, core
 
-from tfmetal_compat.patches import Patches
+from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.runtime import plugin_pass
 from tfmetal_compat.runtime.engine import Engine
 

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfmetal_compat import import_hooks
-from tfmetal_compat.patches import Patches
+from tfmetal_compat._core import import_hooks
+from tfmetal_compat._core.patches import Patches
 
 _LOADER_MODULE = "tensorflow.python.framework.load_library"
 # TensorFlow calls the first for a library's kernels, then the second for its device.

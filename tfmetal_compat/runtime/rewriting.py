@@ -7,9 +7,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfmetal_compat.runtime import op_defs, splicing, templates, transposes, xla
+from tfmetal_compat.graph import op_defs
+from tfmetal_compat.graph.functions import FunctionDef, NodeDef
+from tfmetal_compat.runtime import splicing, templates, transposes, xla
 from tfmetal_compat.runtime.function_view import FunctionView, NodeOp, Variables
-from tfmetal_compat.runtime.functions import FunctionDef, NodeDef
 from tfmetal_compat.runtime.rule_book import RuleBook, warn_fix_is_off
 from tfmetal_compat.runtime.rules import Rule
 from tfmetal_compat.runtime.site import Site

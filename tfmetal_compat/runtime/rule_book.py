@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from tfmetal_compat import notices
+from tfmetal_compat._core import notices
 from tfmetal_compat.runtime.rules import Op, Rule
 
 # Fix -> eager calls replaced, plus nodes replaced and functions freed of XLA (once a twin).

@@ -9,9 +9,10 @@ import tensorflow as tf
 from tensorflow.python.client import session
 from tensorflow.python.eager import context
 
-from tfmetal_compat import notices
-from tfmetal_compat.patches import Patches
-from tfmetal_compat.runtime import devices, plugin_pass
+from tfmetal_compat._core import notices
+from tfmetal_compat._core.patches import Patches
+from tfmetal_compat.graph import devices
+from tfmetal_compat.runtime import plugin_pass
 
 
 def watch(patches: Patches, protect_activations: bool) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfmetal_compat.runtime import devices
+from tfmetal_compat.graph import devices
 from tfmetal_compat.runtime.rules import Rule
 
 

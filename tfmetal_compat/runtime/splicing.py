@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfmetal_compat.runtime import devices, op_defs
+from tfmetal_compat.graph import devices, op_defs
+from tfmetal_compat.graph.functions import FunctionDef, NodeDef
 from tfmetal_compat.runtime.function_view import FunctionView, NodeOp, node_name
-from tfmetal_compat.runtime.functions import FunctionDef, NodeDef
 
 # New nodes are named "original/tfmetal_compat/inner", so errors can be traced to the original.
 NODE_MARK = "/tfmetal_compat/"

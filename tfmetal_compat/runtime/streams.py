@@ -9,7 +9,7 @@ from __future__ import annotations
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from tfmetal_compat.patches import Patches
+from tfmetal_compat._core.patches import Patches
 
 IS_AFFECTED = tf.__version__.startswith("2.17.")
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfmetal_compat.runtime import functions, op_defs
+from tfmetal_compat.graph import functions, op_defs
+from tfmetal_compat.graph.functions import FunctionDef
 from tfmetal_compat.runtime.function_view import NodeOp
-from tfmetal_compat.runtime.functions import FunctionDef
 from tfmetal_compat.runtime.rules import Rule
 
 

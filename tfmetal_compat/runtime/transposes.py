@@ -14,8 +14,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfmetal_compat.graph.functions import FunctionDef, NodeDef
 from tfmetal_compat.runtime.function_view import FunctionView, NodeOp, node_name
-from tfmetal_compat.runtime.functions import FunctionDef, NodeDef
 from tfmetal_compat.runtime.splicing import NODE_MARK
 
 _TO_FIRST, _TO_LAST = [0, 4, 1, 2, 3], [0, 2, 3, 4, 1]

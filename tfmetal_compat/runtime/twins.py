@@ -7,9 +7,10 @@ import re
 import threading
 from typing import Any, NamedTuple
 
-from tfmetal_compat.runtime import functions, rule_book
+from tfmetal_compat.graph import functions
+from tfmetal_compat.graph.functions import FunctionDef
+from tfmetal_compat.runtime import rule_book
 from tfmetal_compat.runtime.function_view import Variables
-from tfmetal_compat.runtime.functions import FunctionDef
 from tfmetal_compat.runtime.rewriting import Changes, Rewriter
 from tfmetal_compat.runtime.site import Site
 from tfmetal_compat.runtime.splicing import NODE_MARK

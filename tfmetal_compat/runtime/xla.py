@@ -7,8 +7,8 @@ import re
 
 from tensorflow.python.client import pywrap_tf_session
 
-from tfmetal_compat.patches import Patches
-from tfmetal_compat.runtime.functions import FunctionDef, NodeDef
+from tfmetal_compat._core.patches import Patches
+from tfmetal_compat.graph.functions import FunctionDef, NodeDef
 
 _REQUESTS = ("_XlaMustCompile", "_XlaCompile")
 _CONTROL_FLOW = {"If", "StatelessIf", "While", "StatelessWhile", "Case", "StatelessCase"}

@@ -9,8 +9,9 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tfmetal_compat import cache, environment, notices
+from tfmetal_compat._core import cache, notices
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.install import environment
 from tfmetal_compat.native import toolchain
 from tfmetal_compat.simulator.faults import kernel_ops
 

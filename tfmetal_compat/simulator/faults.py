@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from tfmetal_compat import settings
+from tfmetal_compat._core import settings
 from tfmetal_compat.errors import InputError, unknown_name
 from tfmetal_compat.native import sources
 

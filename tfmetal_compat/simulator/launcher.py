@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from tfmetal_compat import settings
-from tfmetal_compat.environment import plugin_libraries, site_folders
+from tfmetal_compat._core import settings
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.install.environment import plugin_libraries, site_folders
 from tfmetal_compat.simulator import build, shaders
 from tfmetal_compat.simulator.faults import resolve
 

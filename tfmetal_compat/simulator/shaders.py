@@ -10,8 +10,10 @@ import shlex
 import sys
 from pathlib import Path
 
-from tfmetal_compat import cache, environment, isolation
+from tfmetal_compat._core import cache
+from tfmetal_compat._process import workers
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.install import environment
 from tfmetal_compat.native import sources, toolchain
 
 COMMAND_VARIABLE = "TFMETAL_COMPAT_SIM_SHADER_COMPILER"
@@ -32,7 +34,7 @@ _BINDING = "\nstruct Binding { int index; bool written; ulong least_bytes; };"
 
 def command() -> str:
     """A shell command that reads source and prints a library, or the compiler's errors."""
-    return shlex.join(isolation.python_command(f"from {__name__} import main; main()"))
+    return shlex.join(workers.python_command(f"from {__name__} import main; main()"))
 
 
 def main() -> None:

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.fixes.activations import ladder, routes
 from tfmetal_compat.fixes.activations.routes import kernel_serves, run_kernel
-from tfmetal_compat.patches import Patches
 from tfmetal_compat.runtime.rules import Rule
 
 __all__ = ["details", "kernel_serves", "patch_tensorflow", "rules", "run_kernel"]

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tfmetal_compat import environment, isolation, probes
+from tfmetal_compat._process import workers
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.fixes import device_tests
 from tfmetal_compat.fixes.activations.choice import (
     CONTRACTIONS,
     KERNELS,
@@ -18,6 +19,7 @@ from tfmetal_compat.fixes.activations.choice import (
     STOCK,
     Choice,
 )
+from tfmetal_compat.install import environment
 from tfmetal_compat.native import build, library, sources, toolchain
 
 START_SECONDS = 180  # For importing TensorFlow, which is slow on a cold disk.
@@ -31,7 +33,7 @@ _LAST_WORDS = re.compile(r"^.*(METAL device:|failed assertion|uncaught exception
 _CLUTTER = re.compile(r"^(Detected at node|\s*File \"|<stack).*|\{\{.*?\}\}", re.MULTILINE)
 
 
-def choose(trial: probes.Trial) -> Choice:
+def choose(trial: device_tests.Trial) -> Choice:
     with trial.session() as call:
         try:
             return _Descent(trial, call).choose()
@@ -60,7 +62,7 @@ def _reject(wrong: list[str]) -> None:
 
 
 class _Descent:
-    def __init__(self, trial: probes.Trial, call: Callable[..., isolation.Outcome]) -> None:
+    def __init__(self, trial: device_tests.Trial, call: Callable[..., workers.Outcome]) -> None:
         self._trial = trial
         self._call = call
         self._child_is_up = False

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat import shim
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.fixes import shim
 from tfmetal_compat.fixes.activations import ladder
 from tfmetal_compat.fixes.activations.choice import FUSED_ACTIVATIONS, KERNELS, STOCK, Choice
 from tfmetal_compat.fixes.activations.op_trials import agrees, on_cpu, stock
+from tfmetal_compat.graph import recording
+from tfmetal_compat.graph.registry import has_kernel
 from tfmetal_compat.native import library, sources
-from tfmetal_compat.runtime import executed
-from tfmetal_compat.runtime.kernels import has_kernel
 
 
 class Layer(NamedTuple):
@@ -149,7 +149,7 @@ def _device_layers(contractions: Sequence[str], dtype: str) -> list[Layer]:
 
 def _run(
     chains: Sequence[Chain], dtype: str, tolerance: tuple[float, float]
-) -> tuple[list[Chain], executed.Execution]:
+) -> tuple[list[Chain], recording.Execution]:
     """Runs the chains as one graph. Gives the wrong ones, and what ran where."""
     # Each chain has its own arguments, or Grappler would fold or merge them before any fusion.
     operands = [layer.operands(dtype, seed) for seed, (layer, _) in enumerate(chains)]
@@ -162,7 +162,7 @@ def _run(
         with tf.device(device):
             return stock(op, layer(*parts))
 
-    with executed.record() as run, tf.device("GPU:0"):
+    with recording.record() as run, tf.device("GPU:0"):
         results = graph(operands)
     wrong = [
         (layer, op)

@@ -6,8 +6,9 @@ import threading
 from functools import cache
 from typing import Any
 
-from tfmetal_compat import notices, probes, settings
+from tfmetal_compat._core import notices, settings
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.fixes import device_tests
 from tfmetal_compat.fixes.activations import descent
 from tfmetal_compat.fixes.activations.choice import (
     KERNELS,
@@ -33,7 +34,7 @@ def known() -> Choice | None:
         return _settled[setting]
     if setting != "auto":
         return _forced(setting)
-    record = probes.known(_verdict_name(), _still_holds)
+    record = device_tests.known(_verdict_name(), _still_holds)
     return None if record is None else from_record(record)
 
 
@@ -60,10 +61,10 @@ def _forced(route: str) -> Choice:
 
 
 def _test() -> Choice:
-    def decide(trial: probes.Trial) -> dict[str, Any]:
+    def decide(trial: device_tests.Trial) -> dict[str, Any]:
         return to_record(descent.choose(trial))
 
-    record = probes.verdict(_verdict_name(), decide, _NOTICE, _still_holds)
+    record = device_tests.verdict(_verdict_name(), decide, _NOTICE, _still_holds)
     choice = from_record(record or {}) or Choice(STOCK, "untested inside another test", [STOCK])
     if not choice.right_routes:
         notices.warn(

@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.fixes.activations.choice import PLUGINS_OWN
+from tfmetal_compat.graph.registry import has_kernel
 from tfmetal_compat.native import library, sources
-from tfmetal_compat.runtime.kernels import has_kernel
 
 ALPHA = 0.3  # Not the default, so that losing it shows.
 _COUNT = 70_007  # Many threadgroups, and a ragged tail.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from tfmetal_compat import keras_modules
+from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.fixes.adamw import classes, fallback, fused, legacy
-from tfmetal_compat.patches import Patches
+from tfmetal_compat.install import keras_modules
 
 
 def patch_keras(patches: Patches, keras: ModuleType) -> None:

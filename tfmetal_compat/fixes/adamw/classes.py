@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat import keras_modules
+from tfmetal_compat.install import keras_modules
 
 WITH_LEGACY_TWIN = ("Adadelta", "Adagrad", "Adam", "Adamax", "Ftrl", "Nadam", "RMSprop", "SGD")
 WITHOUT_LEGACY_TWIN = ("AdamW", "Adafactor", "Lion")

@@ -16,9 +16,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat import keras_modules
+from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.fixes.adamw import classes, legacy
-from tfmetal_compat.patches import Patches
+from tfmetal_compat.install import keras_modules
 
 
 class _Thread(threading.local):

@@ -12,10 +12,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat import keras_modules
+from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.fixes.adamw import classes
-from tfmetal_compat.patches import Patches
-from tfmetal_compat.runtime import devices, kernels
+from tfmetal_compat.graph import devices, registry
+from tfmetal_compat.install import keras_modules
 
 # The method that loops over the variables, in Keras 2 and in Keras 3.
 _STEP_METHODS = ("_distributed_apply_gradients_fn", "_distributed_tf_update_step")
@@ -115,7 +115,7 @@ class _FusedAdam:
             for slot in state.values()
         )
         device = devices.type_of(state["var"].device) or "CPU"
-        has_kernel = kernels.has_kernel(_op_for(optimizer), {"T": tf.float32}, device)
+        has_kernel = registry.has_kernel(_op_for(optimizer), {"T": tf.float32}, device)
         return state if fits and has_kernel and _on_one_device(state) else None
 
     def _coefficients(self, optimizer: Any, given_rate: Any, device: str) -> dict[str, Any]:

@@ -11,10 +11,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat import import_hooks, keras_modules
+from tfmetal_compat._core import import_hooks
+from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.fixes.adamw import classes
-from tfmetal_compat.patches import Patches
+from tfmetal_compat.install import keras_modules
 
 
 def install(patches: Patches, keras: ModuleType) -> None:

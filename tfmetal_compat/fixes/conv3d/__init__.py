@@ -14,8 +14,8 @@ __all__ = ["details", "rules"]
 
 def rules() -> RuleSet:
     from tfmetal_compat.fixes.conv3d import cpu_route, gpu_route
+    from tfmetal_compat.graph.registry import has_kernel
     from tfmetal_compat.runtime import streams
-    from tfmetal_compat.runtime.kernels import has_kernel
 
     def is_native(op: Op) -> bool:
         return op.on_gpu and has_kernel(op.type, {"T": op.attr("T")})

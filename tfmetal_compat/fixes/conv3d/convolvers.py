@@ -8,7 +8,6 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from tfmetal_compat.fixes import layouts
 from tfmetal_compat.fixes.conv3d.geometry import (
     Axis,
     Size,
@@ -20,6 +19,7 @@ from tfmetal_compat.fixes.conv3d.geometry import (
     pad,
     sizes_of,
 )
+from tfmetal_compat.lowering import layouts
 
 OPS = {
     4: ("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"),

@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.fixes import layouts
 from tfmetal_compat.fixes.conv3d import convolvers
 from tfmetal_compat.fixes.conv3d.geometry import Tensor, Window
+from tfmetal_compat.lowering import layouts
 from tfmetal_compat.runtime.rules import Op
 
 CONVOLUTIONS = convolvers.OPS[5]

@@ -8,7 +8,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.fixes import layouts
 from tfmetal_compat.fixes.conv3d import blocks, channels, convolvers
 from tfmetal_compat.fixes.conv3d.geometry import (
     Tensor,
@@ -19,6 +18,7 @@ from tfmetal_compat.fixes.conv3d.geometry import (
     sizes_of,
 )
 from tfmetal_compat.fixes.conv3d.pooling import Pool
+from tfmetal_compat.lowering import layouts
 from tfmetal_compat.runtime.rules import Op
 
 # Each op, and the one that does most of its work here.

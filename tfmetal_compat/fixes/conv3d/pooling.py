@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat.fixes import layouts
 from tfmetal_compat.fixes.conv3d import blocks, planar
 from tfmetal_compat.fixes.conv3d.blocks import Block, Cost, Span
 from tfmetal_compat.fixes.conv3d.geometry import (
@@ -21,6 +20,7 @@ from tfmetal_compat.fixes.conv3d.geometry import (
     ceil_div,
     known,
 )
+from tfmetal_compat.lowering import layouts
 
 # TensorFlow's CPU kernel gives a window's gradient to every value this close to its maximum.
 _TIE = 1e-5

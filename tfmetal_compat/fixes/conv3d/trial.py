@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat.fixes import layouts
 from tfmetal_compat.fixes.conv3d import blocks, cpu_route, gpu_route
+from tfmetal_compat.lowering import layouts
 from tfmetal_compat.runtime import streams
 
 # Of the largest value. A device that is off by 0.2% fails in float32.

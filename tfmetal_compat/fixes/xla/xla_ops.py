@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfmetal_compat.fixes.xla.on_cpu import compiled_on_cpu
-from tfmetal_compat.runtime import op_defs
+from tfmetal_compat.graph import op_defs
 from tfmetal_compat.runtime.rules import Op, Rule
 
 

@@ -9,14 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.errors import InputError
+from tfmetal_compat.graph.programs import Program
+from tfmetal_compat.graph.replay import CPU, GPU
 from tfmetal_compat.parity.model import drift, summary, tracing
 from tfmetal_compat.parity.model.examiner import Examiner, require_gpu, switched
 from tfmetal_compat.parity.model.labels import Labels
 from tfmetal_compat.parity.model.loading import one_line
 from tfmetal_compat.parity.model.results import CALL, GRAPH, Drift, ModelReport
 from tfmetal_compat.parity.model.variables import Variables, run_on_cpu
-from tfmetal_compat.runtime.programs import Program
-from tfmetal_compat.runtime.replay import CPU, GPU
 
 
 def assert_parity(

@@ -7,8 +7,8 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from tfmetal_compat import keras_modules
 from tfmetal_compat.errors import InputError, unknown_name
+from tfmetal_compat.install import keras_modules
 from tfmetal_compat.parity.model import summary
 from tfmetal_compat.parity.model.check import ModelCheck
 from tfmetal_compat.parity.model.examiner import require_gpu

@@ -9,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.errors import CompatError, InputError
+from tfmetal_compat.graph.programs import Program
+from tfmetal_compat.graph.replay import CPU, GPU
 from tfmetal_compat.parity import comparison
 from tfmetal_compat.parity.model import drift, loading, losses, notes, verdicts
 from tfmetal_compat.parity.model.examiner import Examiner, require_gpu, switched
@@ -32,8 +34,6 @@ from tfmetal_compat.parity.model.results import (
 from tfmetal_compat.parity.model.tracing import Traces
 from tfmetal_compat.parity.model.variables import Variables, run_on_cpu
 from tfmetal_compat.parity.model.watch import Watch
-from tfmetal_compat.runtime.programs import Program
-from tfmetal_compat.runtime.replay import CPU, GPU
 
 _UPDATE_SLACK = 16.0  # An update is a dozen ops or more.
 

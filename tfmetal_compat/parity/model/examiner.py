@@ -9,8 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat import shim
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.fixes import shim
+from tfmetal_compat.graph import devices, recording, replay
+from tfmetal_compat.graph.programs import Program
 from tfmetal_compat.parity.model import placement, randomness, reproduction, results, verdicts
 from tfmetal_compat.parity.model.findings import Findings
 from tfmetal_compat.parity.model.inspector import Inspector
@@ -22,8 +24,6 @@ from tfmetal_compat.parity.model.variables import Variables, to_host
 from tfmetal_compat.parity.model.verdicts import Referee, Verdict
 from tfmetal_compat.parity.model.watch import WITH_FIXES, Watch
 from tfmetal_compat.parity.results import FAILURES
-from tfmetal_compat.runtime import devices, executed, replay
-from tfmetal_compat.runtime.programs import Program
 
 _NODES_PER_TIME_LIMIT = 500
 
@@ -118,7 +118,7 @@ class Examiner:
 
     def device_ops(self, program: Program) -> tuple[str, ...]:
         nodes = list(self._wholes[program].placement.nodes.values())
-        return executed.Execution(nodes).ops_on("GPU")
+        return recording.Execution(nodes).ops_on("GPU")
 
     def conclude(self, report: ModelReport) -> ModelReport:
         """Fills the report in. Call it with the fixes as they were during the examination."""
@@ -174,7 +174,10 @@ class Examiner:
 
     def _run_whole(self, whole: _Whole, arguments: list[Any]) -> list[Any]:
         first = not whole.placement.known
-        with tf.device(replay.GPU), executed.record() if first else contextlib.nullcontext() as run:
+        with (
+            tf.device(replay.GPU),
+            recording.record() if first else contextlib.nullcontext() as run,
+        ):
             outputs = whole.function(arguments)
         if run is not None:
             whole.placement = Placement(run.nodes)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfmetal_compat.graph import replay
+from tfmetal_compat.graph.programs import Node, Program
 from tfmetal_compat.parity.model.interpreter import Interpreter
 from tfmetal_compat.parity.model.results import WHOLE_MODEL, Label
-from tfmetal_compat.runtime import replay
-from tfmetal_compat.runtime.programs import Node, Program
 
 
 class Stored(NamedTuple):

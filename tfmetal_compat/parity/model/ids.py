@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfmetal_compat.graph import replay
+from tfmetal_compat.graph.programs import Program
 from tfmetal_compat.parity.model.data import Data
 from tfmetal_compat.parity.model.interpreter import Interpreter, Site, Value
 from tfmetal_compat.parity.model.variables import Variables
-from tfmetal_compat.runtime import replay
-from tfmetal_compat.runtime.programs import Program
 
 # Which input holds the ids, and how many there are to choose from.
 _LOOKUPS: dict[str, tuple[int, Any]] = {

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfmetal_compat.errors import InputError
+from tfmetal_compat.graph import recording, replay
+from tfmetal_compat.graph.programs import Node, Program
 from tfmetal_compat.parity.model import randomness, verdicts
 from tfmetal_compat.parity.model.findings import Findings
 from tfmetal_compat.parity.model.groups import Group, Link, Step, Stored
@@ -18,8 +20,6 @@ from tfmetal_compat.parity.model.placement import Placement
 from tfmetal_compat.parity.model.results import BACKWARD, OPTIMIZER, UPDATE, Label
 from tfmetal_compat.parity.model.variables import to_host
 from tfmetal_compat.parity.results import FAILURES
-from tfmetal_compat.runtime import executed, replay
-from tfmetal_compat.runtime.programs import Node, Program
 
 # A fused kernel is built round one of these, so a chain starts anew there.
 _ANCHOR = re.compile("MatMul|Conv[23]D|Einsum")
@@ -65,7 +65,7 @@ class Inspector(Interpreter):
 
     def visit(self, site: Site, inputs: list[Value]) -> list[Value]:
         node, label, data = site.node, self._label(site, inputs), [value.data for value in inputs]
-        plumbing = node.type in executed.PLUMBING and node.type not in CALLS
+        plumbing = node.type in recording.PLUMBING and node.type not in CALLS
         judged = not (plumbing or randomness.is_random(node.type))
         before = [Stored(d.read()) if judged and isinstance(d, replay.Slot) else d for d in data]
         outputs, on_cpu = self._compute(node, data, label)
@@ -112,7 +112,7 @@ class Inspector(Interpreter):
                 raise InputError(
                     f"{node.type} in {label.path!r} fails on the CPU too: {verdict.message}"
                 ) from None
-        if node.type in executed.PLUMBING or not any(
+        if node.type in recording.PLUMBING or not any(
             _is_plain(output) and "GPU:" in output.backing_device for output in outputs
         ):
             return outputs, True

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfmetal_compat.graph import replay
+from tfmetal_compat.graph.programs import Body, Node, Program
 from tfmetal_compat.parity.model import randomness, references
-from tfmetal_compat.runtime import replay
-from tfmetal_compat.runtime.programs import Body, Node, Program
 
 CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 _LOOPS = {"While", "StatelessWhile"}

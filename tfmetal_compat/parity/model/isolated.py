@@ -15,8 +15,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from tfmetal_compat import environment, isolation, settings
+from tfmetal_compat._core import settings
+from tfmetal_compat._process import workers
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.install import environment
 from tfmetal_compat.parity.model.options import Source
 from tfmetal_compat.parity.model.results import ModelReport
 from tfmetal_compat.parity.model.watch import WITH_FIXES, Accident, Key, Watch
@@ -44,7 +46,7 @@ def check(
     accidents: dict[Key, Accident] = {}
     start = time.monotonic()
     for _ in range(_MOST_STARTS):
-        with tempfile.NamedTemporaryFile() as file, isolation.Worker(env) as worker:
+        with tempfile.NamedTemporaryFile() as file, workers.Worker(env) as worker:
             sentry = _Sentry(file.fileno(), worker, timeout, progress)
             with sentry.watching():
                 arguments = (source, steps, with_fixes, accidents, file.name)
@@ -65,7 +67,7 @@ class _Sentry:
     """Reads the child's notes, and ends it once an attempt has had its time."""
 
     def __init__(
-        self, descriptor: int, worker: isolation.Worker, timeout: float, progress: Progress
+        self, descriptor: int, worker: workers.Worker, timeout: float, progress: Progress
     ) -> None:
         self._descriptor, self._worker = descriptor, worker
         self._timeout, self._progress = timeout, progress

@@ -10,9 +10,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat import keras_modules
+from tfmetal_compat._core.patches import Patches
+from tfmetal_compat.install import keras_modules
 from tfmetal_compat.parity.model.results import LOSS, WHOLE_MODEL, Label
-from tfmetal_compat.patches import Patches
 
 LOSS_SCOPE = "parity.loss"
 # Keras's own scopes are ambiguous: "dense_1" is a layer, or the second call of "dense".

@@ -16,8 +16,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat import keras_modules
 from tfmetal_compat.errors import InputError
+from tfmetal_compat.install import keras_modules
 from tfmetal_compat.parity.model import subjects
 from tfmetal_compat.parity.model.model_files import ModelFile, existing
 from tfmetal_compat.parity.model.options import Source, is_path

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat import keras_modules
+from tfmetal_compat.install import keras_modules
 
 
 class Output(NamedTuple):

@@ -6,10 +6,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from tfmetal_compat.graph import recording
 from tfmetal_compat.parity.model import randomness
 from tfmetal_compat.parity.model.labels import Labels
 from tfmetal_compat.parity.model.results import Fallback
-from tfmetal_compat.runtime import executed
 
 _BRANCH = re.compile(r"/(?:body|cond|then|else|branch\d+)/_\d+(?=/)")
 _FLOATS = ("float", "bfloat", "complex")
@@ -21,7 +21,7 @@ _USUALLY_FUSED = re.compile(
 
 
 class Placement:
-    def __init__(self, nodes: Iterable[executed.Node] | None = None) -> None:
+    def __init__(self, nodes: Iterable[recording.Node] | None = None) -> None:
         self.known = nodes is not None
         self.nodes = {_BRANCH.sub("", node.name): node for node in nodes or ()}
 
@@ -33,7 +33,7 @@ class Placement:
 
     def on_cpu(self, path: str) -> bool:
         node = self.nodes.get(path)
-        return node is not None and node.device == "CPU" and node.op not in executed.PLUMBING
+        return node is not None and node.device == "CPU" and node.op not in recording.PLUMBING
 
 
 def fallbacks(placements: Iterable[Placement], labels: Labels) -> list[Fallback]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.runtime import replay
-from tfmetal_compat.runtime.programs import Node
+from tfmetal_compat.graph import replay
+from tfmetal_compat.graph.programs import Node
 
 # The stateless twin of each takes a seed as its second input.
 _STATELESS = {

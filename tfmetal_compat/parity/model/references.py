@@ -7,9 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.fixes import layouts
-from tfmetal_compat.runtime import cpu_ops
-from tfmetal_compat.runtime.programs import Node
+from tfmetal_compat.graph.programs import Node
+from tfmetal_compat.lowering import cpu_ops, layouts
 
 Reference = Callable[[Node, list[Any], dict[str, Any]], list[Any]]
 

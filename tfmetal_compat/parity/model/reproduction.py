@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfmetal_compat.graph.programs import Node
 from tfmetal_compat.parity import comparison
 from tfmetal_compat.parity.model import references
 from tfmetal_compat.parity.model.findings import Evidence
@@ -18,7 +19,6 @@ from tfmetal_compat.parity.model.groups import Group, Stored
 from tfmetal_compat.parity.model.interpreter import CALLS, Interpreter
 from tfmetal_compat.parity.model.tracing import tensors_of
 from tfmetal_compat.parity.model.verdicts import Referee, Verdict
-from tfmetal_compat.runtime.programs import Node
 
 _LITERAL_SIZE = 16
 _EMBEDDED_BYTES = 2**20

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat import keras_modules
 from tfmetal_compat.errors import InputError
+from tfmetal_compat.install import keras_modules
 from tfmetal_compat.parity.model.labels import Labels, layer_paths
 
 

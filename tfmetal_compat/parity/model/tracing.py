@@ -10,14 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.errors import CompatError, InputError
+from tfmetal_compat.graph import replay
+from tfmetal_compat.graph.programs import Program
 from tfmetal_compat.parity.model import data as datasets
 from tfmetal_compat.parity.model import ids, labels, losses
 from tfmetal_compat.parity.model.loading import one_line
 from tfmetal_compat.parity.model.options import Source
 from tfmetal_compat.parity.model.subjects import Subject
 from tfmetal_compat.parity.model.variables import Variables, run_on_cpu
-from tfmetal_compat.runtime import replay
-from tfmetal_compat.runtime.programs import Program
 
 DEFAULT_RATE = 0.001  # Of the plain gradient descent that trains a model with no optimizer.
 

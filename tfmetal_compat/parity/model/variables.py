@@ -8,10 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfmetal_compat.errors import InputError
+from tfmetal_compat.graph import replay
+from tfmetal_compat.graph.programs import Program
 from tfmetal_compat.parity.model.interpreter import Interpreter
 from tfmetal_compat.parity.model.loading import one_line
-from tfmetal_compat.runtime import replay
-from tfmetal_compat.runtime.programs import Program
 
 
 def to_host(value: Any) -> Any:

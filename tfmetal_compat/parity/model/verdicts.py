@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfmetal_compat.graph import recording, replay
 from tfmetal_compat.parity import child, comparison
 from tfmetal_compat.parity.comparison import Comparison
 from tfmetal_compat.parity.model.groups import Group
 from tfmetal_compat.parity.model.interpreter import CALLS, Interpreter
 from tfmetal_compat.parity.model.loading import one_line
 from tfmetal_compat.parity.model.watch import Watch
-from tfmetal_compat.runtime import executed, replay
 
 _CLOSE = 0.25  # Within this share of the allowance from the CPU, no reference is needed.
 _TRIALS = 4
@@ -70,7 +70,7 @@ class Referee:
             if key in self._functions:
                 return self._functions[key][0](inputs)
             function = replay.group_function(group.members, inputs, group.results, group.as_traced)
-            with executed.record() as run:
+            with recording.record() as run:
                 outputs = function(inputs)
             self._functions[key] = function, _kernels(run)
             return outputs
@@ -79,7 +79,7 @@ class Referee:
             return [tensor.numpy() for tensor in group.run(compute)], self._functions[key][1]
 
 
-def _kernels(run: executed.Execution) -> tuple[str, ...]:
+def _kernels(run: recording.Execution) -> tuple[str, ...]:
     if run.ops_on("GPU") or run.ops_on("CPU"):
         return run.ops_on("GPU")
     # TensorFlow 2.11 does not report the body of a call that it did not inline.

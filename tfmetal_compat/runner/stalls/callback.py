@@ -10,8 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from tfmetal_compat.errors import InputError
-from tfmetal_compat.stalls import stacks
-from tfmetal_compat.stalls.monitor import FACTOR, MIN_SECONDS, Monitor
+from tfmetal_compat.runner.stalls import stacks
+from tfmetal_compat.runner.stalls.monitor import FACTOR, MIN_SECONDS, Monitor
 
 
 class Watchdog:

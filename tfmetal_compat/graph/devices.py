@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 
-from tfmetal_compat import environment
+from tfmetal_compat.install import environment
 
 
 def has_gpu() -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.runtime import functions, op_defs
+from tfmetal_compat.graph import functions, op_defs
 from tfmetal_compat.runtime.site import Site
 
 Ref = tuple[str, int]  # A node's name and one of its outputs; an argument has output 0 alone.

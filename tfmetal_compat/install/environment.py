@@ -17,8 +17,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from tfmetal_compat import settings
-from tfmetal_compat._version import __version__
+from tfmetal_compat._core import settings
+from tfmetal_compat._core.version import __version__
 from tfmetal_compat.errors import UnavailableError
 
 PLUGIN_FOLDER = "tensorflow-plugins"

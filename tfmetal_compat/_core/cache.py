@@ -17,8 +17,8 @@ from typing import Any
 import filelock
 import platformdirs
 
-from tfmetal_compat import settings
-from tfmetal_compat.files import write_atomically
+from tfmetal_compat._core import settings
+from tfmetal_compat._core.files import write_atomically
 
 _MANIFEST = "manifest.json"
 

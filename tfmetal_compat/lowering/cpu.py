@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from tfmetal_compat.runtime import op_defs
+from tfmetal_compat.graph import op_defs
 from tfmetal_compat.runtime.function_view import NodeOp
 from tfmetal_compat.runtime.rules import Op
 

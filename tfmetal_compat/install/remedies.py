@@ -9,10 +9,9 @@ import sys
 
 from packaging.version import Version
 
-from tfmetal_compat import environment
-from tfmetal_compat.inventory import links
-from tfmetal_compat.inventory.distributions import Distribution
-from tfmetal_compat.inventory.sites import METAL_DISTRIBUTIONS, Inventory, Plugin, is_stub
+from tfmetal_compat.install import environment, links
+from tfmetal_compat.install.distributions import Distribution
+from tfmetal_compat.install.sites import METAL_DISTRIBUTIONS, Inventory, Plugin, is_stub
 
 # Each release of these requires the TensorFlow of the same series. With it, the first series that
 # has a wheel for Apple silicon.

@@ -20,7 +20,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal
 
-_PACKAGE_PARENT = str(Path(__file__).resolve().parent.parent)
+_PACKAGE_PARENT = str(Path(__file__).resolve().parents[2])
 _OUTPUT_TAIL_BYTES = 16_000
 
 Status = Literal["ok", "error", "crash", "timeout"]
@@ -127,7 +127,7 @@ class Worker:
         self._requests = Connection(request_out, readable=False)
         self._replies = Connection(reply_in, writable=False)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        code = f"from tfmetal_compat._worker import serve; serve({request_in}, {reply_out})"
+        code = f"from tfmetal_compat._process.child import serve; serve({request_in}, {reply_out})"
         try:
             self._process = subprocess.Popen(
                 python_command(code),

@@ -9,10 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from tfmetal_compat import environment
 from tfmetal_compat.errors import InputError
-from tfmetal_compat.inventory import links
-from tfmetal_compat.inventory.distributions import Distribution, file_size, in_effect, scan
+from tfmetal_compat.install import environment, links
+from tfmetal_compat.install.distributions import Distribution, file_size, in_effect, scan
 
 METAL_DISTRIBUTIONS = (environment.APPLE_PLUGIN, *environment.COMMUNITY_PLUGINS)
 PLUGIN_NAME = "libmetal_plugin"

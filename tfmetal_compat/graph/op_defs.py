@@ -11,7 +11,7 @@ from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_library, op_def_registry
 
-from tfmetal_compat.runtime import kernels
+from tfmetal_compat.graph import registry
 from tfmetal_compat.runtime.site import Site
 
 OpDef = Any
@@ -96,7 +96,9 @@ class BaseOp:
 
     def has_kernel(self, device_type: str = "GPU") -> bool:
         names = [name for name, attr in _attr_defs(self.type).items() if "type" in attr.type]
-        return kernels.has_kernel(self.type, {name: self.attr(name) for name in names}, device_type)
+        return registry.has_kernel(
+            self.type, {name: self.attr(name) for name in names}, device_type
+        )
 
     def rerun(self, *inputs: Any, **attrs: Any) -> list[Any]:
         tensors = [tf.convert_to_tensor(tensor) for tensor in inputs]

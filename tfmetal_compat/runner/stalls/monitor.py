@@ -12,8 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 
-from tfmetal_compat import notices
-from tfmetal_compat.stalls import memory, stacks
+from tfmetal_compat._core import notices
+from tfmetal_compat.runner.stalls import memory, stacks
 
 MIN_SECONDS = 30.0
 FACTOR = 20.0

@@ -8,11 +8,11 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tfmetal_compat import notices, settings
-from tfmetal_compat._version import __version__
+from tfmetal_compat._core import notices, settings
+from tfmetal_compat._core.version import __version__
 from tfmetal_compat.errors import InputError, unknown_name
 from tfmetal_compat.fixes import FIXES
-from tfmetal_compat.installation import Installation
+from tfmetal_compat.fixes.lifecycle import Installation
 
 _lock = threading.RLock()
 _installation: Installation | None = None
@@ -61,7 +61,7 @@ def status() -> dict[str, Any]:
 @contextlib.contextmanager
 def fixes_off() -> Iterator[None]:
     """What this thread runs inside the block reaches the device raw. Keras stays patched."""
-    hook = sys.modules.get(f"{__package__}.runtime.hook")
+    hook = sys.modules.get("tfmetal_compat.runtime.hook")
     with hook.suspended() if hook else contextlib.nullcontext():
         yield
 

@@ -8,21 +8,21 @@ from typing import Any
 
 from tensorflow.python.eager import context
 
-from tfmetal_compat.patches import Patches
-from tfmetal_compat.runtime import executed
+from tfmetal_compat._core.patches import Patches
+from tfmetal_compat.graph import recording
 
 
-def record() -> Callable[[], list[executed.Node]]:
+def record() -> Callable[[], list[recording.Node]]:
     """Returns the function that ends the recording and gives its nodes."""
     patches, stack = Patches(), contextlib.ExitStack()
-    executions: list[executed.Execution] = []
+    executions: list[recording.Execution] = []
 
     def initialize(original: Callable[[Any], None], self: Any) -> None:
         original(self)
         patches.undo()
-        executions.append(stack.enter_context(executed.record()))
+        executions.append(stack.enter_context(recording.record()))
 
-    def finish() -> list[executed.Node]:
+    def finish() -> list[recording.Node]:
         patches.undo()
         stack.close()
         return [node for execution in executions for node in execution.nodes]

@@ -13,9 +13,10 @@ import threading
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from tfmetal_compat import import_hooks, keras_modules, notices, settings
+from tfmetal_compat._core import import_hooks, notices, settings
+from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.fixes import FIXES, Fix
-from tfmetal_compat.patches import Patches
+from tfmetal_compat.install import keras_modules
 
 _GUARD = "plugin-guard"
 
@@ -53,7 +54,7 @@ class Installation:
         if self._metal is not None or import_hooks.loaded("tensorflow") is None:
             return self._metal
         with contextlib.suppress(Exception):
-            from tfmetal_compat.runtime import devices
+            from tfmetal_compat.graph import devices
 
             return _has_plugin() and devices.has_metal()
         return None
@@ -141,7 +142,7 @@ class Installation:
                 return
             self._metal = False
             with self._may_fail(*self._with_rules()):
-                from tfmetal_compat.runtime import devices
+                from tfmetal_compat.graph import devices
 
                 self._metal = devices.has_metal()
                 if self._metal or self._forced:
@@ -194,6 +195,6 @@ class Installation:
 
 
 def _has_plugin() -> bool:
-    from tfmetal_compat import environment
+    from tfmetal_compat.install import environment
 
     return bool(environment.plugin_libraries())

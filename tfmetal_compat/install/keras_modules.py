@@ -8,7 +8,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from tfmetal_compat import import_hooks
+from tfmetal_compat._core import import_hooks
 
 NAMES = ("keras", "tf_keras")
 

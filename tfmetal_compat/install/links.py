@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from tfmetal_compat.inventory.distributions import parse_version
+from tfmetal_compat.install.distributions import parse_version
 
 TABLE = Path(__file__).resolve().parent.parent / "data" / "plugin-links.json"
 

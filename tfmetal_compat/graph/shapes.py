@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfmetal_compat.runtime import op_defs
-from tfmetal_compat.runtime.functions import FunctionDef, NodeDef
+from tfmetal_compat.graph import op_defs
+from tfmetal_compat.graph.functions import FunctionDef, NodeDef
 
 
 class Output(NamedTuple):

@@ -13,8 +13,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tfmetal_compat import cache, environment, isolation, settings
+from tfmetal_compat._core import cache, settings
+from tfmetal_compat._process import workers
 from tfmetal_compat.errors import InputError, UnavailableError
+from tfmetal_compat.install import environment
 
 if TYPE_CHECKING:
     from tfmetal_compat.parity.results import Culprit, Report
@@ -92,7 +94,7 @@ def clear() -> list[Record]:
 
 def in_environment(env: Mapping[str, str] | None, function: str, *arguments: Any) -> Any:
     """Calls a function of this module in a process that sees the plugins of `env`."""
-    outcome = isolation.call(f"{__name__}:{function}", *arguments, timeout=120, env=env)
+    outcome = workers.call(f"{__name__}:{function}", *arguments, timeout=120, env=env)
     if not outcome.ok:
         raise outcome.error or UnavailableError(f"Cannot reach the record: {outcome.message}.")
     return outcome.value

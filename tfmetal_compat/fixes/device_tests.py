@@ -15,7 +15,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfmetal_compat import cache, environment, isolation, notices, settings
+from tfmetal_compat._core import cache, notices, settings
+from tfmetal_compat._process import workers
+from tfmetal_compat.install import environment
 
 FORMAT = 1
 # A time-out may only mean a busy machine, so the verdict that follows from one lapses. The wait
@@ -33,18 +35,18 @@ class Trial:
     def __init__(self) -> None:
         self.provisional = False  # Set it if the verdict may not hold for good.
 
-    def __call__(self, function: str, *arguments: Any, timeout: float) -> isolation.Outcome:
+    def __call__(self, function: str, *arguments: Any, timeout: float) -> workers.Outcome:
         with self.session() as call:
             return call(function, *arguments, timeout=timeout)
 
     @contextlib.contextmanager
-    def session(self) -> Iterator[Callable[..., isolation.Outcome]]:
+    def session(self) -> Iterator[Callable[..., workers.Outcome]]:
         """Makes several calls in one child, which restarts after a crash."""
         env = {**os.environ, settings.MODE: "off", _IN_TRIAL: "1"}
         env.pop("TF_CONFIG", None)  # The child is no member of the user's cluster.
-        with isolation.Worker(env) as worker:
+        with workers.Worker(env) as worker:
 
-            def call(function: str, *arguments: Any, timeout: float) -> isolation.Outcome:
+            def call(function: str, *arguments: Any, timeout: float) -> workers.Outcome:
                 outcome = worker.call(function, *arguments, timeout=timeout)
                 self.provisional |= outcome.status == "timeout"
                 return outcome

@@ -8,7 +8,7 @@ from typing import Any
 def __getattr__(name: str) -> Any:
     if name != "StallWatchdog":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from tfmetal_compat import keras_modules
-    from tfmetal_compat.stalls import callback
+    from tfmetal_compat.install import keras_modules
+    from tfmetal_compat.runner.stalls import callback
 
     return callback.class_for(keras_modules.current())

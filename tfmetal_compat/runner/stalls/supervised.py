@@ -7,9 +7,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tfmetal_compat import import_hooks, keras_modules, notices
-from tfmetal_compat.patches import Patches
-from tfmetal_compat.stalls import monitor
+from tfmetal_compat._core import import_hooks, notices
+from tfmetal_compat._core.patches import Patches
+from tfmetal_compat.install import keras_modules
+from tfmetal_compat.runner.stalls import monitor
 
 
 def watch(min_seconds: float, on_stall: Callable[[], None]) -> None:
@@ -22,7 +23,7 @@ def watch(min_seconds: float, on_stall: Callable[[], None]) -> None:
 
 
 def _join_callbacks(name: str, min_seconds: float) -> None:
-    from tfmetal_compat.stalls import callback
+    from tfmetal_compat.runner.stalls import callback
 
     keras = sys.modules[name]
 

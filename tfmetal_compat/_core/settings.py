@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from tfmetal_compat import notices
+from tfmetal_compat._core import notices
 
 MODE = "TFMETAL_COMPAT"
 SKIP = "TFMETAL_COMPAT_SKIP"

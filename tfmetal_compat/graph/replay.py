@@ -12,8 +12,8 @@ from tensorflow.core.framework import function_pb2
 from tensorflow.python.eager import context, execute
 from tensorflow.python.ops import resource_variable_ops
 
-from tfmetal_compat.runtime import functions
-from tfmetal_compat.runtime.programs import Node, Program, callees
+from tfmetal_compat.graph import functions
+from tfmetal_compat.graph.programs import Node, Program, callees
 
 CPU, GPU = "/device:CPU:0", "/device:GPU:0"
 # Where an input of a grouped node comes from: an argument, or a member and its output.

@@ -1,0 +1,1 @@
+"""Settings, the cache, files, notices and patches. Nothing here loads TensorFlow."""

@@ -1,0 +1,1 @@
+"""Child processes: their environment, their time limits and what they report."""

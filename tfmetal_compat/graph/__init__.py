@@ -1,0 +1,1 @@
+"""TensorFlow's functions as graphs: op definitions, kernels, shapes, recording and replay."""

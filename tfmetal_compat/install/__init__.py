@@ -1,0 +1,1 @@
+"""What is installed: versions, plugins and Keras packages. Nothing here loads TensorFlow."""
