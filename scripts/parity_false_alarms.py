@@ -16,8 +16,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from tfmetal_compat import simulator
-from tfmetal_compat.parity import selection
-from tfmetal_compat.parity.examiner import Examiner
+from tfmetal_compat.parity.ops import selection
+from tfmetal_compat.parity.ops.runner import Examiner
 
 PROCESSES = 2
 BATCH = 30  # Jobs that go through every seed together, while their graphs are still cached.

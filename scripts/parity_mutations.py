@@ -18,10 +18,10 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from tfmetal_compat import simulator
-from tfmetal_compat.parity import culprits, selection
-from tfmetal_compat.parity.cases.spec import SETUP_OPS
-from tfmetal_compat.parity.examiner import Examiner
-from tfmetal_compat.parity.investigation import Investigation
+from tfmetal_compat.parity.ops import culprits, selection
+from tfmetal_compat.parity.ops.investigation import Investigation
+from tfmetal_compat.parity.ops.runner import Examiner
+from tfmetal_compat.parity.spec import SETUP_OPS
 from tfmetal_compat.simulator.faults import kernel_ops
 
 KINDS = ("scale", "last", "large")

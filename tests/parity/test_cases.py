@@ -6,12 +6,12 @@ import pytest
 
 from tests.support import ROOT
 from tfmetal_compat.errors import InputError
-from tfmetal_compat.parity import selection
-from tfmetal_compat.parity.cases import all_cases, op_names
-from tfmetal_compat.parity.cases.spec import LARGE
 from tfmetal_compat.parity.jobs import Device
-from tfmetal_compat.parity.reported import REPORTED
+from tfmetal_compat.parity.ops import selection
+from tfmetal_compat.parity.ops.cases import all_cases, op_names
+from tfmetal_compat.parity.ops.reported import REPORTED
 from tfmetal_compat.parity.results import Result
+from tfmetal_compat.parity.spec import LARGE
 
 TABLE = json.loads((ROOT / "tfmetal_compat/data/plugin-ops.json").read_text())
 PLUGIN_OPS = {op for ops in TABLE.values() for op in ops}
@@ -65,7 +65,7 @@ def test_a_kernel_that_nothing_ran_is_listed():
 
 @pytest.mark.device
 def test_an_op_without_a_float64_kernel_is_still_allowed_its_cancellation(fixes_off):
-    from tfmetal_compat.parity import execution
+    from tfmetal_compat.parity.ops import execution
 
     jobs = selection.jobs_for(selection.cases_for(["AvgPool3D"]), Device({}, {}))
     job = next(job for job in jobs if job.case.rounding == "terms" and job.dtype == "float32")

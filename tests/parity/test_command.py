@@ -11,7 +11,7 @@ import pytest
 
 from tests import support
 from tfmetal_compat._core import settings
-from tfmetal_compat.parity import reported
+from tfmetal_compat.parity.ops import reported
 
 # With a route given, the fixes need no trial of their own for each set of faults.
 ENV = support.plain(TFMETAL_COMPAT_ROUTE="stock")

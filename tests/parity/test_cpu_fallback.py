@@ -32,9 +32,9 @@ def route_around(*ops):
 
 
 def statuses(name, modes):
-    from tfmetal_compat.parity import child, execution
-    from tfmetal_compat.parity.cases import all_cases
     from tfmetal_compat.parity.jobs import Job
+    from tfmetal_compat.parity.ops import child, execution
+    from tfmetal_compat.parity.ops.cases import all_cases
 
     child._placements.clear()
     execution._shared_trace.cache_clear()

@@ -3,10 +3,10 @@
 import pytest
 
 from tests import support
-from tfmetal_compat.parity import culprits, selection
-from tfmetal_compat.parity.cases import all_cases
-from tfmetal_compat.parity.examiner import Examiner
-from tfmetal_compat.parity.investigation import Investigation
+from tfmetal_compat.parity.ops import culprits, selection
+from tfmetal_compat.parity.ops.cases import all_cases
+from tfmetal_compat.parity.ops.investigation import Investigation
+from tfmetal_compat.parity.ops.runner import Examiner
 
 DENSE = ("MatMul", "BiasAdd", "Relu")
 

@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
         return _manage_record(arguments, screen)
     if arguments.op:  # A misspelt name is refused before the simulator is built.
         environment.tensorflow_folder()
-        from tfmetal_compat.parity import selection
+        from tfmetal_compat.parity.ops import selection
 
         selection.cases_for(_ops(arguments))
     env = options.device_environment(arguments)
@@ -93,14 +93,14 @@ def _check(arguments: argparse.Namespace, env: Mapping[str, str], with_fixes: bo
         if arguments.model is not None:
             return model_check.check(arguments, env, with_fixes=with_fixes, progress=progress)
         environment.tensorflow_folder()
-        from tfmetal_compat.parity import examiner, suite
+        from tfmetal_compat.parity.ops import runner, suite
 
         return suite.check_ops(
             _ops(arguments),
             quick=arguments.quick,
             with_fixes=with_fixes,
             seed=arguments.seed,
-            timeout=arguments.timeout or examiner.DEFAULT_TIMEOUT,
+            timeout=arguments.timeout or runner.DEFAULT_TIMEOUT,
             env=env,
             progress=progress,
         )

@@ -132,7 +132,7 @@ def kernel_route(subject: Subject) -> Verdict:
 def known_faults(subject: Subject) -> Verdict:
     if not _works(subject):
         return _NEEDS_A_GPU
-    from tfmetal_compat.parity import reported  # It needs NumPy, which by now is known to work.
+    from tfmetal_compat.parity.ops import reported
 
     findings = reported.find_faults(subject.variables, timeout=subject.timeout)
     present = [name for name, found in findings.items() if found.status == "present"]

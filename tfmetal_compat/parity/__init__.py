@@ -14,7 +14,7 @@ from typing import Any
 _MODULES = {
     "assert_parity": "model.assertion",
     "check_model": "model.check",
-    "check_ops": "suite",
+    "check_ops": "ops.suite",
     "ModelReport": "model.results",
     "ParityCallback": "model.callback",
     "Culprit": "results",

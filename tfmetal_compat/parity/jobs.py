@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tfmetal_compat.parity.cases.spec import Case
 from tfmetal_compat.parity.results import Result
+from tfmetal_compat.parity.spec import Case
 
 # A child prints these around a fix's one-time trial, which no case's time limit should cover.
 TRIAL_BEGINS, TRIAL_ENDS = "[trial begins]", "[trial ends]"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfmetal_compat.parity.cases.spec import FLOATS, Call, Case, Input, Marker, Named
+from tfmetal_compat.parity.spec import FLOATS, Call, Case, Input, Marker, Named
 
 UPSTREAM = "upstream"
 INTEGER_SCALE = 8  # Spreads values that were meant for floats over the integers.

@@ -7,10 +7,9 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
-from tfmetal_compat.parity import distributions, program
-from tfmetal_compat.parity.cases import values
-from tfmetal_compat.parity.cases.spec import Case, Input
+from tfmetal_compat.parity import distributions, program, values
 from tfmetal_compat.parity.jobs import Finding, Job
+from tfmetal_compat.parity.spec import Case, Input
 
 _RUN = """\
 def run(device):

@@ -30,10 +30,10 @@ class Finding(NamedTuple):
 def find_faults(env: Mapping[str, str] | None = None, timeout: float = 20) -> dict[str, Finding]:
     """Tries each on the raw device, in one child. Raises UnavailableError if there is no GPU."""
     environment.tensorflow_folder()
-    from tfmetal_compat.parity import selection
-    from tfmetal_compat.parity.cases import reported
-    from tfmetal_compat.parity.examiner import Examiner
-    from tfmetal_compat.parity.investigation import Investigation
+    from tfmetal_compat.parity.ops import selection
+    from tfmetal_compat.parity.ops.cases import reported
+    from tfmetal_compat.parity.ops.investigation import Investigation
+    from tfmetal_compat.parity.ops.runner import Examiner
 
     examiner = Examiner(os.environ if env is None else env, timeout=timeout)
     with examiner.worker:

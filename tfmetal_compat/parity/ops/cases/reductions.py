@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from tfmetal_compat.parity.cases import values
-from tfmetal_compat.parity.cases.spec import (
+from tfmetal_compat.parity import values
+from tfmetal_compat.parity.spec import (
     FLOATS,
     LARGE_SHAPE,
     NUMBERS,

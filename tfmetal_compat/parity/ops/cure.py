@@ -8,8 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from tfmetal_compat.errors import CompatError
-from tfmetal_compat.parity.examiner import Examiner
 from tfmetal_compat.parity.jobs import Finding
+from tfmetal_compat.parity.ops.runner import Examiner
 
 _MOST_JOBS = 16
 

@@ -12,7 +12,7 @@ from tfmetal_compat.parity.jobs import TRIAL_BEGINS, TRIAL_ENDS, Device, Finding
 
 DEFAULT_TIMEOUT = 20.0
 _START_TIMEOUT = 300.0  # A first import, or the fixes' first build, on a busy machine.
-_CHILD = "tfmetal_compat.parity.child"
+_CHILD = "tfmetal_compat.parity.ops.child"
 # The cases are small, and idle threads spin.
 _ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _SETTLE_ACTIVATIONS = "tfmetal_compat.fixes.activations.ladder:settle"

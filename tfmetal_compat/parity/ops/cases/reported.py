@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tfmetal_compat.parity.cases import patterns
-from tfmetal_compat.parity.cases.spec import (
+from tfmetal_compat.parity.ops.cases import patterns
+from tfmetal_compat.parity.spec import (
     MODES,
     Arguments,
     Call,

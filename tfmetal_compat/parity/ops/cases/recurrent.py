@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from tfmetal_compat.parity.cases.spec import Call, Case, normal, vector
+from tfmetal_compat.parity.spec import Call, Case, normal, vector
 
 FORWARD_OPS = ("CudnnRNNV3", "CudnnRNN", "CudnnRNNV2")
 BACKWARD_OPS = ("CudnnRNNBackpropV3", "CudnnRNNBackprop", "CudnnRNNBackpropV2")

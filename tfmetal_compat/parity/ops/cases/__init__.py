@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from tfmetal_compat.parity.cases import (
+from tfmetal_compat.parity.ops.cases import (
     arrays,
     elementwise,
     images,
@@ -17,7 +17,7 @@ from tfmetal_compat.parity.cases import (
     reported,
     variables,
 )
-from tfmetal_compat.parity.cases.spec import Case
+from tfmetal_compat.parity.spec import Case
 
 FAMILIES = (
     elementwise,

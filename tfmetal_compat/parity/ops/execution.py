@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from tfmetal_compat.lowering import cpu_ops
 from tfmetal_compat.parity import program
-from tfmetal_compat.parity.cases.spec import FLOATS, Case
 from tfmetal_compat.parity.jobs import Job
+from tfmetal_compat.parity.spec import FLOATS, Case
 
 GPU, CPU = "/device:GPU:0", "/device:CPU:0"
 Arrays = dict[str, Any]

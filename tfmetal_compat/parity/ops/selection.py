@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 
 from tfmetal_compat.errors import unknown_name
 from tfmetal_compat.graph.recording import PLUMBING
-from tfmetal_compat.parity.cases import all_cases, op_names
-from tfmetal_compat.parity.cases.spec import SETUP_OPS, Case
 from tfmetal_compat.parity.jobs import Device, Job
+from tfmetal_compat.parity.ops.cases import all_cases, op_names
 from tfmetal_compat.parity.results import Result
+from tfmetal_compat.parity.spec import SETUP_OPS, Case
 
 Stage = list[list[Job]]  # Groups that may run side by side; a group keeps to one process.
 

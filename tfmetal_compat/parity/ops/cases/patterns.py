@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tfmetal_compat.parity.cases.spec import (
+from tfmetal_compat.parity.spec import (
     FLOATS,
     MODES,
     SMALL_SHAPE,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfmetal_compat.parity import reproduction
-from tfmetal_compat.parity.cases.spec import FLOATS, LARGE, MODES, Input
 from tfmetal_compat.parity.jobs import Finding
 from tfmetal_compat.parity.results import FAILURES, Culprit
+from tfmetal_compat.parity.spec import FLOATS, LARGE, MODES, Input
 
 _MODE_NAMES = {"eager": "eagerly", "graph": "in a graph"}
 _LONGEST_LITERAL = 2000

@@ -10,10 +10,10 @@ import tensorflow as tf
 
 from tfmetal_compat.graph.recording import PLUMBING
 from tfmetal_compat.lowering import cpu_ops
-from tfmetal_compat.parity import execution
-from tfmetal_compat.parity.cases import values
-from tfmetal_compat.parity.cases.spec import FLOATS, Arguments, Call, Case, Input
+from tfmetal_compat.parity import values
 from tfmetal_compat.parity.jobs import Job
+from tfmetal_compat.parity.ops import execution
+from tfmetal_compat.parity.spec import FLOATS, Arguments, Call, Case, Input
 
 # Their later outputs are in a form that each device chooses for itself.
 _SHARED_OUTPUTS = {"FusedBatchNormV3": 1, "FusedBatchNormGradV3": 3}

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from tfmetal_compat._core import settings
 from tfmetal_compat.errors import InputError
 from tfmetal_compat.install import environment
-from tfmetal_compat.parity import culprits, selection
-from tfmetal_compat.parity.cure import CureCheck
-from tfmetal_compat.parity.examiner import DEFAULT_TIMEOUT, Examiner
-from tfmetal_compat.parity.investigation import Investigation, Progress
 from tfmetal_compat.parity.jobs import Job
+from tfmetal_compat.parity.ops import culprits, selection
+from tfmetal_compat.parity.ops.cure import CureCheck
+from tfmetal_compat.parity.ops.investigation import Investigation, Progress
+from tfmetal_compat.parity.ops.runner import DEFAULT_TIMEOUT, Examiner
 from tfmetal_compat.parity.results import Report
 
 _PROCESSES = 2  # More would only queue for the one GPU.

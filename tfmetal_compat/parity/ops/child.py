@@ -18,8 +18,9 @@ from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.fixes import device_tests
 from tfmetal_compat.graph import recording
 from tfmetal_compat.install import environment
-from tfmetal_compat.parity import execution, judging, program, steps
+from tfmetal_compat.parity import judging, program
 from tfmetal_compat.parity.jobs import TRIAL_BEGINS, TRIAL_ENDS, Device, Finding, Job
+from tfmetal_compat.parity.ops import execution, steps
 from tfmetal_compat.runtime import streams
 
 # The device, or the CPU in its stead, declined the work and computed nothing.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfmetal_compat.parity.cases.spec import (
+from tfmetal_compat.parity.spec import (
     FLOATS,
     LARGE_SHAPE,
     NUMBERS,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tfmetal_compat.parity.cases.spec import (
+from tfmetal_compat.parity.spec import (
     FLOATS,
     LARGE_SHAPE,
     NUMBERS,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from tfmetal_compat.parity.cases.spec import (
+from tfmetal_compat.parity.spec import (
     FLOATS,
     MODES,
     Arguments,

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
 
-from tfmetal_compat.parity import selection
-from tfmetal_compat.parity.cases import all_cases, recurrent
-from tfmetal_compat.parity.cases.spec import LARGE
-from tfmetal_compat.parity.examiner import Examiner
 from tfmetal_compat.parity.jobs import Device, Finding, Job
+from tfmetal_compat.parity.ops import selection
+from tfmetal_compat.parity.ops.cases import all_cases, recurrent
+from tfmetal_compat.parity.ops.runner import Examiner
+from tfmetal_compat.parity.spec import LARGE
 
 Ops = tuple[str, ...]
 Progress = Callable[[int, int, str], None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from tfmetal_compat.parity.cases.spec import (
+from tfmetal_compat.parity.spec import (
     LARGE_SHAPE,
     SMALL_SHAPE,
     Arguments,
