@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -28,23 +30,50 @@ exit codes: 0 all well, 1 findings, 2 bad usage or input, 3 nothing could be che
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    _reserve_closed_streams()
+    try:
+        try:
+            return _run(list(sys.argv[1:] if argv is None else argv))
+        finally:
+            if sys.stdout is not None:
+                sys.stdout.flush()
+    except CompatError as error:
+        return _fail(str(error), error.exit_code)
+    except KeyboardInterrupt:
+        return _fail("interrupted", EXIT_INTERRUPTED)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        return _fail("", 128 + signal.SIGPIPE)
+    except OSError as error:
+        what = "Cannot write the output: " if error.errno == errno.ENOSPC else ""
+        return _fail(f"{what}{error}", EXIT_BAD_INPUT)
+
+
+def _run(words: list[str]) -> int:
     parser = _parser(words[0] if words else None)
     arguments = parser.parse_args(words)
     if arguments.command is None:
         parser.print_help(sys.stderr)
         return EXIT_BAD_INPUT
-    try:
-        return int(arguments.run(arguments))
-    except CompatError as error:
-        print(f"tfmetal-compat: {error}", file=sys.stderr)
-        return error.exit_code
-    except KeyboardInterrupt:
-        print("tfmetal-compat: interrupted", file=sys.stderr)
-        return EXIT_INTERRUPTED
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    return int(arguments.run(arguments))
+
+
+def _fail(message: str, code: int) -> int:
+    line = f"tfmetal-compat: {message}\n" if message else ""
+    for stream, text in ((sys.stdout, ""), (sys.stderr, line)):
+        if stream is not None:
+            try:
+                stream.write(text)
+                stream.flush()
+            except OSError:  # Python would try again as it exits, and change the exit code.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return code
+
+
+def _reserve_closed_streams() -> None:
+    """Or a pipe to a child process would get the number of a closed standard stream."""
+    while (number := os.open(os.devnull, os.O_RDONLY)) <= 2:
+        pass
+    os.close(number)
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:

@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not 0 <= arguments.seconds < math.inf:
         raise InputError(f"--seconds must be 0 or more, not {arguments.seconds}.")
+    output.check_destinations([arguments.json], options.model_inputs(arguments))
     source = model_options.source(arguments)
     source.check_files()
     from tfmetal_compat.bench import session
@@ -49,7 +50,9 @@ def run(arguments: argparse.Namespace) -> int:
         benchmark = session.run(
             source, env, arguments.batch_sizes, arguments.seconds, status.update
         )
-    bench_terminal.show(benchmark, output.console(stderr=arguments.json == "-"))
-    if arguments.json:
-        output.write_json(arguments.json, benchmark.to_dict())
+    try:
+        bench_terminal.show(benchmark, output.console(stderr=arguments.json == "-"))
+    finally:
+        if arguments.json:
+            output.write_json(arguments.json, benchmark.to_dict())
     return EXIT_FINDINGS if any(row.errors for row in benchmark.results) else EXIT_OK

@@ -7,10 +7,11 @@ check ends in an error or --explain recognizes one; warnings leave it at 0.
 from __future__ import annotations
 
 import argparse
-import sys
-from pathlib import Path
+import os
 
+from tfmetal_compat._core import files, notices
 from tfmetal_compat.cli import options
+from tfmetal_compat.doctor import logs
 from tfmetal_compat.doctor.examine import examine
 from tfmetal_compat.doctor.explain import explain
 from tfmetal_compat.doctor.results import Report, Verdict
@@ -48,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--timeout",
-        type=_seconds,
+        type=options.seconds,
         default=TIMEOUT,
         metavar="SECONDS",
         help="the time limit for each child process (default: %(default)g)",
@@ -66,8 +67,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.json is not None and arguments.json == arguments.markdown:
-        raise InputError("--json and --markdown cannot both write to the same place.")
+    log = "/dev/stdin" if arguments.explain == "-" else arguments.explain
+    output.check_destinations([arguments.json, arguments.markdown], [log])
     runs_nothing = arguments.explain is not None or arguments.site_packages is not None
     if runs_nothing and (arguments.simulate or arguments.faults is not None):
         raise InputError("--explain and --site-packages run nothing, so they take no simulator.")
@@ -99,36 +100,28 @@ def _examine(arguments: argparse.Namespace, quiet: bool) -> Report:
 
 
 def _explain(source: str, quiet: bool) -> Report:
-    findings = explain(_read(source))
+    name = "Standard input" if source == "-" else repr(source)
+    log = _read(source, name)
+    if not log.data.strip():
+        raise InputError(f"{name} is empty. Errors go to standard error: pipe them with 2>&1.")
+    findings = explain(log.data)
+    if not log.is_whole:
+        message = f"{name} is long, so {logs.PART_SEARCHED}."
+        if not findings:
+            raise InputError(f"{message} They hold no known error. Pass the part around yours.")
+        notices.inform(message)
     if not quiet:
         nothing = "No known error in this text. `tfmetal-compat doctor` checks the environment.\n"
-        sys.stdout.write(explanations.as_text(findings) or nothing)
+        print(explanations.as_text(findings) or nothing, end="", flush=True)
     checks = {f.name: Verdict("error", f'"{f.evidence}": {f.cause}', f.remedy) for f in findings}
     return Report(environment.describe(), checks)
 
 
-def _read(source: str) -> bytes:
-    if source != "-":
-        try:
-            data = Path(source).expanduser().read_bytes()
-        except OSError as error:
-            raise InputError(f"Cannot read {source!r}: {error.strerror or error}.") from error
-    elif sys.stdin is None:
-        data = b""
-    else:
-        if sys.stdin.isatty():
-            print("Paste the error, then press Ctrl-D on an empty line.", file=sys.stderr)
-        data = sys.stdin.buffer.read()
-    if not data.strip():
-        where = "Standard input" if source == "-" else repr(source)
-        raise InputError(f"{where} is empty. Errors go to standard error: pipe them with 2>&1.")
-    return data
-
-
-def _seconds(text: str) -> float:
+def _read(source: str, name: str) -> logs.Log:
+    if source == "-" and os.isatty(0):
+        notices.inform("paste the error, then press Ctrl-D on an empty line.")
     try:
-        if 0 < float(text) <= 86_400:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds between 0 and 86400")
+        with open(os.dup(0) if source == "-" else files.expanded(source), "rb") as stream:
+            return logs.read(stream, name)
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror or error}.") from error

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
-from pathlib import Path
 
-from tfmetal_compat._core import settings
-from tfmetal_compat.errors import InputError
+from tfmetal_compat._core import files, settings
+from tfmetal_compat.errors import EXIT_BAD_INPUT, CompatError, InputError
 
 
 def add_simulator_options(parser: argparse.ArgumentParser) -> None:
@@ -34,20 +34,38 @@ def device_environment(arguments: argparse.Namespace) -> dict[str, str]:
 
 
 def report_path(text: str) -> str:
-    """An argparse type that refuses an unwritable path before the work, not after it."""
-    if text == "-":
-        return text
-    path = Path(text).expanduser().absolute()
-    if os.path.isdir(path):
-        raise argparse.ArgumentTypeError(f"{text!r} is a folder, not a file")
-    parent = next(folder for folder in path.parents if os.path.exists(folder))
-    writable = os.path.isdir(parent) and os.access(parent, os.W_OK)
-    if not (writable or path.is_char_device() or path.is_fifo()):
-        raise argparse.ArgumentTypeError(f"cannot write {text!r}: {parent} is no writable folder")
-    return str(path)
+    """An argparse type. Give its results to `output.check_destinations` before the work."""
+    path = files.expanded(text)
+    if str(path).startswith("~") and len(path.parts) > 1 and not os.path.isdir(path.parts[0]):
+        raise _NoSuchUser(f"Cannot write {text}: there is no user {path.parts[0][1:]!r}.")
+    return text if text == "-" else str(path.absolute())
 
 
-def add_json_option(parser: argparse.ArgumentParser) -> None:
+class _NoSuchUser(CompatError):
+    """Not a ValueError, which argparse would bury under its usage text."""
+
+    exit_code = EXIT_BAD_INPUT
+
+
+def seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < 1e6:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+
+
+def whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def model_inputs(arguments: argparse.Namespace) -> list[str | None]:
+    """The files that a command with a model reads."""
+    return [arguments.model, arguments.data, arguments.labels, *(arguments.custom_objects or ())]
+
+
+def add_json_option(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--json",
         metavar="PATH",

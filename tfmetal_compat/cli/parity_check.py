@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--clear-record", action="store_true", help="forget what --fix recorded")
 
     reports = parser.add_argument_group("reports")
-    options.add_json_option(reports)  # type: ignore[arg-type]
+    options.add_json_option(reports)
     add = functools.partial(reports.add_argument, metavar="PATH", type=options.report_path)
     add("--junit", help="write JUnit XML")
     add("--html", help="write a self-contained page")
@@ -56,8 +56,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     paths = [path for path in (arguments.json, arguments.junit, arguments.html) if path]
-    if len(set(paths)) < len(paths):
-        raise InputError("--json, --junit and --html need different paths.")
+    output.check_destinations(paths, options.model_inputs(arguments))
+    if arguments.reproductions:
+        output.check_destinations([str(arguments.reproductions / ".new")])
     if arguments.model is not None and arguments.op:
         raise InputError("--op chooses from the op suite, so it cannot go with MODEL.")
     screen = output.console(stderr="-" in paths)
@@ -165,7 +166,7 @@ def _write_reproductions(report: Report, folder: Path, screen: Console) -> None:
             name += "_"
         scripts[name] = culprit.reproduction
     for name, text in scripts.items():
-        output.write_report(str(folder / f"{name}.py"), text)
+        output.write_reproduction(folder, name, text)
     if scripts:
         screen.print(output.printable(f"Reproductions are in {folder}"), soft_wrap=True)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import math
 import os
 import sys
 
@@ -41,13 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--restart",
         metavar="N",
-        type=_count,
+        type=options.whole_number,
         help="watch for stalls, and start again up to N times after a stall or a native crash",
     )
     parser.add_argument(
         "--stall-seconds",
         metavar="S",
-        type=_seconds,
+        type=options.seconds,
         help=f"with --restart: no shorter wait counts as a stall (default: {MIN_SECONDS:g})",
     )
     options.add_simulator_options(parser)
@@ -114,16 +113,3 @@ def _say(text: str) -> None:
     if sys.stderr is not None:
         with contextlib.suppress(OSError):
             os.write(2, text.encode(sys.stderr.encoding, "backslashreplace"))
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
-    return int(text)
-
-
-def _seconds(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfmetal_compat.doctor import pasted
+from tfmetal_compat.doctor import logs
 from tfmetal_compat.doctor.signatures import Signature, signatures
 
 
@@ -21,10 +21,10 @@ def explain(text: str | bytes, *, fixes_on: bool = False) -> list[Finding]:
 
     Pass `fixes_on` if the text comes from a run that already had the import.
     """
-    squeezed = pasted.squeeze(pasted.decode(text) if isinstance(text, bytes) else text)
+    squeezed = logs.squeeze(logs.decode(text) if isinstance(text, bytes) else text)
 
     def first_of(*phrases: str) -> str | None:
-        return next((phrase for phrase in phrases if pasted.squeeze(phrase) in squeezed), None)
+        return next((phrase for phrase in phrases if logs.squeeze(phrase) in squeezed), None)
 
     # Other libraries that link to TensorFlow fail with the very words that the plugin does.
     another_library = first_of("Error: dlopen") and not first_of("libmetal", "tensorflow-plugins")
@@ -39,7 +39,7 @@ def explain(text: str | bytes, *, fixes_on: bool = False) -> list[Finding]:
             found[name] = Finding(name, evidence, signature.cause, remedy, signature.fix)
             # A later, more general signature must not claim the same words.
             for phrase in signature.phrases:
-                squeezed = squeezed.replace(pasted.squeeze(phrase), " ")
+                squeezed = squeezed.replace(logs.squeeze(phrase), " ")
     return list(found.values())
 
 

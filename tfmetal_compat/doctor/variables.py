@@ -8,9 +8,8 @@ import shlex
 from tfmetal_compat.doctor.results import Verdict
 from tfmetal_compat.doctor.subject import Subject
 from tfmetal_compat.install import remedies
+from tfmetal_compat.install.keras_modules import LEGACY, LEGACY_SPELLINGS
 
-_LEGACY = "TF_USE_LEGACY_KERAS"
-_LEGACY_ON = ("true", "True", "1")  # The only spellings that TensorFlow knows.
 _FIRST_WITH_LEGACY_SWITCH = (2, 15)
 _ASKS_FOR_XLA = re.compile(
     r"--tf_xla_auto_jit=(?!0$|-1$).*|--tf_xla_(enable_xla_devices|compile_on_demand)(=true|=1)?"
@@ -21,22 +20,22 @@ _FOR_CUDA = re.compile(r"--xla_gpu_.*")
 def legacy_keras(subject: Subject) -> Verdict:
     inventory = subject.inventory
     tensorflow, tf_keras = inventory.tensorflow, inventory.find("tf-keras")
-    value = subject.variables.get(_LEGACY, "")
+    value = subject.variables.get(LEGACY, "")
     if not value or value.lower() in ("0", "false"):
-        return Verdict("ok", f"{_LEGACY} is off.")
+        return Verdict("ok", f"{LEGACY} is off.")
     if tensorflow is None or tensorflow.release < _FIRST_WITH_LEGACY_SWITCH:
-        return Verdict("ok", f"{_LEGACY} is set, and only TensorFlow 2.15 and later read it.")
-    if value not in _LEGACY_ON:
-        message = f"TensorFlow ignores {_LEGACY}={value}: it knows only {', '.join(_LEGACY_ON)}."
-        return Verdict("warning", message, f"export {_LEGACY}=1")
+        return Verdict("ok", f"{LEGACY} is set, and only TensorFlow 2.15 and later read it.")
+    if value not in LEGACY_SPELLINGS:
+        message = f"TensorFlow ignores {LEGACY}={value}: it knows only 1, true and True."
+        return Verdict("warning", message, f"export {LEGACY}=1")
     remedy = remedies.install(inventory, remedies.in_step("tf-keras", tensorflow.release))
     if tf_keras is None:
-        message = f"{_LEGACY} is set, but tf_keras is not installed, so tf.keras cannot load."
+        message = f"{LEGACY} is set, but tf_keras is not installed, so tf.keras cannot load."
         return Verdict("error", message, remedy)
     if tf_keras.release[:2] != tensorflow.release[:2]:
-        message = f"{_LEGACY} selects {tf_keras}, which is not for TensorFlow {tensorflow.version}."
+        message = f"{LEGACY} selects {tf_keras}, which is not for TensorFlow {tensorflow.version}."
         return Verdict("warning", message, remedy)
-    return Verdict("ok", f"{_LEGACY} selects {tf_keras}.")
+    return Verdict("ok", f"{LEGACY} selects {tf_keras}.")
 
 
 def xla_flags(subject: Subject) -> Verdict:

@@ -11,6 +11,8 @@ from typing import Any
 from tfmetal_compat._core import import_hooks
 
 NAMES = ("keras", "tf_keras")
+LEGACY = "TF_USE_LEGACY_KERAS"
+LEGACY_SPELLINGS = ("true", "True", "1")  # TensorFlow ignores any other spelling.
 
 
 def current() -> ModuleType:
@@ -18,7 +20,7 @@ def current() -> ModuleType:
 
     That is tf_keras if TF_USE_LEGACY_KERAS asks for it or the script has imported it.
     """
-    legacy = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
+    legacy = os.environ.get(LEGACY) in LEGACY_SPELLINGS
     return importlib.import_module("tf_keras" if legacy or "tf_keras" in sys.modules else "keras")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import subprocess
+import sys
 import threading
 
 _TAIL_BYTES = 6000
@@ -14,10 +15,7 @@ _LAST_BYTES = 2**21
 
 def is_possible() -> bool:
     """A terminal is left to the script itself, and so is a closed stream."""
-    try:
-        return bool(os.fstat(1) and os.fstat(2)) and not os.isatty(2)
-    except OSError:
-        return False
+    return sys.stdout is not None and sys.stderr is not None and not os.isatty(2)
 
 
 class Relay:
