@@ -9,7 +9,7 @@ import pytest
 
 from tests.model.support import check, keras, layers_of, mlp, needs_a_lost_relu
 from tfmetal_compat.errors import InputError
-from tfmetal_compat.parity.model.options import Source
+from tfmetal_compat.models.source import Source
 
 X = np.random.default_rng(0).normal(size=(12, 4))
 Y = np.arange(12) % 3
@@ -29,8 +29,8 @@ def archive(path, **members):
 
 
 def prepared(model, *data, **options):
-    from tfmetal_compat.parity.model import loading
-    from tfmetal_compat.parity.model.tracing import Traces
+    from tfmetal_compat.models import loading
+    from tfmetal_compat.models.tracing import Traces
 
     source = Source(model, *data, **options)
     traces = Traces(loading.load(source), source)

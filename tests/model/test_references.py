@@ -10,7 +10,7 @@ pytestmark = pytest.mark.device
 
 def program_of(function, *arrays):
     from tfmetal_compat.graph.programs import Program
-    from tfmetal_compat.parity.model import tracing
+    from tfmetal_compat.models import tracing
 
     tensors = tracing.tensors_of(arrays)
     return Program(tracing.trace(function, tracing.specs_of(tensors))), tensors
@@ -21,7 +21,7 @@ def test_cudnn_rnn_and_its_gradient_equal_the_plain_layer(fixes_off, kind):
     import tensorflow as tf
 
     from tfmetal_compat.install import keras_modules
-    from tfmetal_compat.parity.model.variables import Variables, run_on_cpu
+    from tfmetal_compat.models.variables import Variables, run_on_cpu
 
     k = keras()
     if not keras_modules.is_keras3(k):
@@ -61,7 +61,7 @@ def test_cudnn_rnn_and_its_gradient_equal_the_plain_layer(fixes_off, kind):
 def test_batch_norm_in_float64_equals_the_fused_kernel(fixes_off, training, layout):
     import tensorflow as tf
 
-    from tfmetal_compat.parity.model.interpreter import Interpreter
+    from tfmetal_compat.models.interpreter import Interpreter
 
     def function(x, scale, offset, mean, variance):
         with tf.GradientTape() as tape:

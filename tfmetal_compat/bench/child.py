@@ -16,11 +16,12 @@ from tfmetal_compat.bench.results import Benchmark, Timing
 from tfmetal_compat.fixes import shim
 from tfmetal_compat.graph import devices, recording
 from tfmetal_compat.install import environment
-from tfmetal_compat.parity.model import loading, placement
+from tfmetal_compat.models import loading
+from tfmetal_compat.models.source import Source
+from tfmetal_compat.models.tracing import Traces
+from tfmetal_compat.parity.model import placement
 from tfmetal_compat.parity.model.examiner import require_gpu
-from tfmetal_compat.parity.model.options import Source
 from tfmetal_compat.parity.model.results import Fallback
-from tfmetal_compat.parity.model.tracing import Traces
 
 _WARM_UP_RUNS = 3
 _FEWEST_RUNS, _MOST_RUNS = 5, 1000
@@ -69,7 +70,7 @@ def _measure(task: str, batch_size: int, seconds: float) -> tuple[Timing, list[F
         step()
         times.append(time.perf_counter() - start)
     median, low, high = map(float, np.quantile(times, [0.5, 0.25, 0.75]))
-    copies = placement.fallbacks([placement.Placement(run.nodes)], traces.subject.labels)
+    copies = placement.fallbacks([placement.Placement(run.nodes)], traces.subject.layer_names)
     return Timing(median, low, high, len(times)), copies
 
 

@@ -10,7 +10,7 @@ from tfmetal_compat.bench import advice
 from tfmetal_compat.bench.results import CPU, TASKS, Benchmark, Row
 from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.install import environment
-from tfmetal_compat.parity.model.options import Source
+from tfmetal_compat.models.source import Source
 
 DEFAULT_BATCH_SIZES = (8, 32, 128)
 _CHILD = "tfmetal_compat.bench.child"

@@ -37,9 +37,10 @@ def check(
     progress: Callable[[int, int, str], None],
 ) -> ModelReport:
     source = model_options.source(arguments, batch_size=arguments.batch_size, seed=arguments.seed)
-    from tfmetal_compat.parity.model import isolated, options
+    from tfmetal_compat.models.source import DEFAULT_STEPS
+    from tfmetal_compat.parity.model import isolated
 
-    usual_steps = 1 if arguments.quick else options.DEFAULT_STEPS
+    usual_steps = 1 if arguments.quick else DEFAULT_STEPS
     try:
         return isolated.check(
             source,

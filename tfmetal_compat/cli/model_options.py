@@ -41,7 +41,7 @@ def source(arguments: argparse.Namespace, **more: Any) -> Any:
     from tfmetal_compat.install import environment
 
     environment.tensorflow_folder()  # Without it there is no NumPy either.
-    from tfmetal_compat.parity.model.options import DEFAULT_MAX_UNPACKED, Source
+    from tfmetal_compat.models.source import DEFAULT_MAX_UNPACKED, Source
 
     named = dict(arguments.input_shape or ())
     if "" in named and len(named) > 1:

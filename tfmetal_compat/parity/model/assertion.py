@@ -11,12 +11,13 @@ import tensorflow as tf
 from tfmetal_compat.errors import InputError
 from tfmetal_compat.graph.programs import Program
 from tfmetal_compat.graph.replay import CPU, GPU
-from tfmetal_compat.parity.model import drift, summary, tracing
+from tfmetal_compat.models import tracing
+from tfmetal_compat.models.layer_names import LayerNames
+from tfmetal_compat.models.loading import one_line
+from tfmetal_compat.models.variables import Variables, run_on_cpu
+from tfmetal_compat.parity.model import drift, summary
 from tfmetal_compat.parity.model.examiner import Examiner, require_gpu, switched
-from tfmetal_compat.parity.model.labels import Labels
-from tfmetal_compat.parity.model.loading import one_line
 from tfmetal_compat.parity.model.results import CALL, GRAPH, Drift, ModelReport
-from tfmetal_compat.parity.model.variables import Variables, run_on_cpu
 
 
 def assert_parity(
@@ -44,10 +45,10 @@ def assert_parity(
         raise InputError(f"assert_parity needs a function, not a {type(fn).__name__}.")
     require_gpu()
     name = getattr(fn, "name", None) or getattr(fn, "__name__", type(fn).__name__)
-    labels = Labels(whole=name)
+    layer_names = LayerNames(whole=name)
     with switched(with_fixes) as fixed:
-        report, examiner = ModelReport(subject=name, with_fixes=fixed), Examiner(labels, fixed)
-        for what, program, inputs in _programs(fn, args, labels, gradients, report):
+        report, examiner = ModelReport(subject=name, with_fixes=fixed), Examiner(layer_names, fixed)
+        for what, program, inputs in _programs(fn, args, layer_names, gradients, report):
             cpu = examiner.inspect(program, inputs, Variables(CPU), CALL, eager=True)
             gpu = examiner.run(program, inputs, Variables(GPU), GRAPH)
             examiner.inspect(program, inputs, Variables(CPU), GRAPH)
@@ -61,7 +62,7 @@ def assert_parity(
 
 
 def _programs(
-    fn: Callable[..., Any], args: Any, labels: Labels, gradients: bool, report: ModelReport
+    fn: Callable[..., Any], args: Any, layer_names: LayerNames, gradients: bool, report: ModelReport
 ) -> list[tuple[str, Program, list[Any]]]:
     leaves = tf.nest.flatten(args)
     fed = [index for index, leaf in enumerate(leaves) if isinstance(leaf, (np.ndarray, tf.Tensor))]
@@ -85,7 +86,7 @@ def _programs(
         return [part for part in tf.nest.flatten(found, expand_composites=True) if part is not None]
 
     def program(function: Callable[..., Any], tensors: list[Any]) -> Program:
-        with labels.marking(fn):
+        with layer_names.marking(fn):
             return Program(tracing.trace(function, tracing.specs_of(tensors)))
 
     programs = [("values", program(values, inputs), inputs)]

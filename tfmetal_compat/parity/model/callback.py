@@ -9,11 +9,11 @@ from typing import Any
 
 from tfmetal_compat.errors import InputError, unknown_name
 from tfmetal_compat.install import keras_modules
+from tfmetal_compat.models.loading import one_line
+from tfmetal_compat.models.source import Source, require_count
 from tfmetal_compat.parity.model import summary
 from tfmetal_compat.parity.model.check import ModelCheck
 from tfmetal_compat.parity.model.examiner import require_gpu
-from tfmetal_compat.parity.model.loading import one_line
-from tfmetal_compat.parity.model.options import Source, require_count
 from tfmetal_compat.parity.model.results import ModelReport
 
 _SHARE_OF_TIME = 0.01

@@ -11,28 +11,28 @@ import tensorflow as tf
 from tfmetal_compat.errors import CompatError, InputError
 from tfmetal_compat.graph.programs import Program
 from tfmetal_compat.graph.replay import CPU, GPU
-from tfmetal_compat.parity import comparison
-from tfmetal_compat.parity.model import drift, loading, losses, notes, verdicts
-from tfmetal_compat.parity.model.examiner import Examiner, require_gpu, switched
-from tfmetal_compat.parity.model.options import (
+from tfmetal_compat.models import loading, losses
+from tfmetal_compat.models.layer_names import OPTIMIZER, LayerName
+from tfmetal_compat.models.source import (
     DEFAULT_MAX_UNPACKED,
     DEFAULT_STEPS,
     Source,
     require_count,
 )
+from tfmetal_compat.models.tracing import Traces
+from tfmetal_compat.models.variables import Variables, run_on_cpu
+from tfmetal_compat.parity import comparison
+from tfmetal_compat.parity.model import drift, notes, verdicts
+from tfmetal_compat.parity.model.examiner import Examiner, require_gpu, switched
 from tfmetal_compat.parity.model.results import (
     CALL,
     FORWARD,
-    OPTIMIZER,
     PREDICT,
     UPDATE,
     ClassChanges,
     Drift,
-    Label,
     ModelReport,
 )
-from tfmetal_compat.parity.model.tracing import Traces
-from tfmetal_compat.parity.model.variables import Variables, run_on_cpu
 from tfmetal_compat.parity.model.watch import Watch
 
 _UPDATE_SLACK = 16.0  # An update is a dozen ops or more.
@@ -99,7 +99,7 @@ class ModelCheck:
             self._traces = Traces(subject, source)
             self._traces.target_rows  # noqa: B018 (bad labels are refused before the work)
         require_gpu()
-        self._examiner = Examiner(subject.labels, self._fixed, watch)
+        self._examiner = Examiner(subject.layer_names, self._fixed, watch)
 
     def examine(self, steps: int) -> ModelReport:
         with switched(self._with_fixes):
@@ -248,5 +248,5 @@ class ModelCheck:
                 ran_ops = examiner.device_ops(update)
                 ops = tuple(op for op in ran_ops if op not in update.ops) or ran_ops
                 verdict = verdicts.Verdict("mismatch", found, found.message, ops)
-                examiner.findings.blame_whole(Label(OPTIMIZER, OPTIMIZER), ops, UPDATE, verdict)
+                examiner.findings.blame_whole(LayerName(OPTIMIZER, OPTIMIZER), ops, UPDATE, verdict)
                 return

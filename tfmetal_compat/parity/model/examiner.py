@@ -13,14 +13,15 @@ from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.fixes import shim
 from tfmetal_compat.graph import devices, recording, replay
 from tfmetal_compat.graph.programs import Program
-from tfmetal_compat.parity.model import placement, randomness, reproduction, results, verdicts
+from tfmetal_compat.models import randomness
+from tfmetal_compat.models.interpreter import Interpreter
+from tfmetal_compat.models.layer_names import LayerNames
+from tfmetal_compat.models.variables import Variables, to_host
+from tfmetal_compat.parity.model import placement, reproduction, results, verdicts
 from tfmetal_compat.parity.model.findings import Findings
 from tfmetal_compat.parity.model.inspector import Inspector
-from tfmetal_compat.parity.model.interpreter import Interpreter
-from tfmetal_compat.parity.model.labels import Labels
 from tfmetal_compat.parity.model.placement import Placement
 from tfmetal_compat.parity.model.results import ModelReport
-from tfmetal_compat.parity.model.variables import Variables, to_host
 from tfmetal_compat.parity.model.verdicts import Referee, Verdict
 from tfmetal_compat.parity.model.watch import WITH_FIXES, Watch
 from tfmetal_compat.parity.results import FAILURES
@@ -60,8 +61,10 @@ class _Whole:
 class Examiner:
     """It keeps what it has prepared, so a second examination costs far less than the first."""
 
-    def __init__(self, labels: Labels, with_fixes: bool, watch: Watch | None = None) -> None:
-        self._labels, self._with_fixes, self.watch = labels, with_fixes, watch or Watch()
+    def __init__(
+        self, layer_names: LayerNames, with_fixes: bool, watch: Watch | None = None
+    ) -> None:
+        self._layer_names, self._with_fixes, self.watch = layer_names, with_fixes, watch or Watch()
         self._suffix = (WITH_FIXES,) * with_fixes
         self._referee = Referee(self.watch, self._suffix)
         self._wholes: dict[Program, _Whole] = {}
@@ -81,7 +84,9 @@ class Examiner:
     ) -> list[Any]:
         """Judges each op, and returns the CPU's outputs. A graph must have been `run` first."""
         placed = None if eager else self._placement(program)
-        inspector = Inspector(program, phase, placed, self._labels, self._referee, self.findings)
+        inspector = Inspector(
+            program, phase, placed, self._layer_names, self._referee, self.findings
+        )
         return inspector.run([*inputs, *variables.captures(program)])
 
     def run(
@@ -124,9 +129,11 @@ class Examiner:
         """Fills the report in. Call it with the fixes as they were during the examination."""
         for phase, (verdict, _, _) in self._failures.items():
             if verdict.status not in FAILURES:
-                self.findings.add(self._labels.whole(), phase, phase == results.CALL, (), verdict)
+                self.findings.add(
+                    self._layer_names.whole(), phase, phase == results.CALL, (), verdict
+                )
             elif not any(culprit.status == verdict.status for culprit in self.findings.culprits):
-                self.findings.blame_whole(self._labels.whole(), (), phase, verdict)
+                self.findings.blame_whole(self._layer_names.whole(), (), phase, verdict)
         scripts = {
             ops: reproduction.script(next(iter(cases.values())), self._referee, self._with_fixes)
             for ops, cases in self.findings.evidence.items()
@@ -135,7 +142,7 @@ class Examiner:
         placements = [whole.placement for whole in self._wholes.values()]
         report.culprits, report.fallbacks = (
             [*self.findings.culprits],
-            placement.fallbacks(placements, self._labels),
+            placement.fallbacks(placements, self._layer_names),
         )
         for culprit in report.culprits:
             culprit.reproduction = scripts.get(culprit.ops, "")
@@ -158,7 +165,7 @@ class Examiner:
                 cured[ops] = set(statuses) <= {"pass", "cpu"}
             for culprit in report.culprits:
                 culprit.cured = cured.get(culprit.ops, culprit.cured)
-            again = Examiner(self._labels, True, self.watch)
+            again = Examiner(self._layer_names, True, self.watch)
             runs = not self._with_fixes and all(
                 again.run(program, inputs, Variables(replay.GPU), phase) is not None
                 for phase, (_, program, inputs) in refused.items()

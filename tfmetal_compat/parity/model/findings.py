@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tfmetal_compat.models.interpreter import CALLS
+from tfmetal_compat.models.layer_names import LayerName
 from tfmetal_compat.parity.model import results
 from tfmetal_compat.parity.model.groups import Group
-from tfmetal_compat.parity.model.interpreter import CALLS
-from tfmetal_compat.parity.model.results import Label, LayerCulprit, LayerError
+from tfmetal_compat.parity.model.results import LayerCulprit, LayerError
 from tfmetal_compat.parity.model.verdicts import Verdict
 from tfmetal_compat.parity.results import FAILURES, Result
 
@@ -43,7 +44,7 @@ class Findings:
         return list(self._culprits.values())
 
     def add(
-        self, label: Label, phase: str, eager: bool, ops: tuple[str, ...], verdict: Verdict
+        self, label: LayerName, phase: str, eager: bool, ops: tuple[str, ...], verdict: Verdict
     ) -> Result:
         mode = "eager" if eager else "graph"
         name = f"{label.path}: {phase}" + " (eager)" * (eager and phase != results.CALL)
@@ -70,7 +71,12 @@ class Findings:
         self.evidence.setdefault(ops, {}).setdefault(group.eager, Evidence(group, cpu, verdict))
 
     def blame_whole(
-        self, label: Label, ops: tuple[str, ...], phase: str, verdict: Verdict, eager: bool = False
+        self,
+        label: LayerName,
+        ops: tuple[str, ...],
+        phase: str,
+        verdict: Verdict,
+        eager: bool = False,
     ) -> LayerCulprit:
         self.blamed += 1
         result = self.add(label, phase, eager, ops, verdict)

@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from tfmetal_compat.graph import replay
 from tfmetal_compat.graph.programs import Node, Program
-from tfmetal_compat.parity.model.interpreter import Interpreter
-from tfmetal_compat.parity.model.results import WHOLE_MODEL, Label
+from tfmetal_compat.models.interpreter import Interpreter
+from tfmetal_compat.models.layer_names import WHOLE_MODEL, LayerName
 
 
 class Stored(NamedTuple):
@@ -32,7 +32,7 @@ class Step:
     """An op that the CPU has run."""
 
     node: Node
-    label: Label
+    label: LayerName
     inputs: list[Any]  # Tensors and Stored.
     constants: frozenset[int] = frozenset()  # The inputs that the graph's optimizer knows.
     links: dict[int, Link] = field(default_factory=dict)  # The inputs to compute, not to feed.
@@ -54,7 +54,7 @@ class Group:
     arguments: list[Any]  # Tensors and Stored.
     results: dict[int, Any]  # The dtype of each of the last member's outputs that is judged.
     ops: tuple[str, ...]
-    labels: tuple[Label, ...]
+    labels: tuple[LayerName, ...]
     eager: bool
     as_traced: bool  # Whether its function gets the shapes and constants of the real graph.
 
@@ -94,7 +94,7 @@ class Group:
         return [item.value if isinstance(item, Stored) else item for item in self.arguments]
 
     @property
-    def label(self) -> Label:
+    def label(self) -> LayerName:
         """The last op's layer, unless that only surrounds the first's, as a model does when its
         `call` applies tf.nn.relu to a Dense layer."""
         first, last = self.labels[0], self.labels[-1]

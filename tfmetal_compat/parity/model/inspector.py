@@ -11,14 +11,15 @@ import tensorflow as tf
 from tfmetal_compat.errors import InputError
 from tfmetal_compat.graph import recording, replay
 from tfmetal_compat.graph.programs import Node, Program
-from tfmetal_compat.parity.model import randomness, verdicts
+from tfmetal_compat.models import randomness
+from tfmetal_compat.models.interpreter import CALLS, Interpreter, Site, Value
+from tfmetal_compat.models.layer_names import OPTIMIZER, LayerName, LayerNames
+from tfmetal_compat.models.variables import to_host
+from tfmetal_compat.parity.model import verdicts
 from tfmetal_compat.parity.model.findings import Findings
 from tfmetal_compat.parity.model.groups import Group, Link, Step, Stored
-from tfmetal_compat.parity.model.interpreter import CALLS, Interpreter, Site, Value
-from tfmetal_compat.parity.model.labels import Labels
 from tfmetal_compat.parity.model.placement import Placement
-from tfmetal_compat.parity.model.results import BACKWARD, OPTIMIZER, UPDATE, Label
-from tfmetal_compat.parity.model.variables import to_host
+from tfmetal_compat.parity.model.results import BACKWARD, UPDATE
 from tfmetal_compat.parity.results import FAILURES
 
 # A fused kernel is built round one of these, so a chain starts anew there.
@@ -34,7 +35,7 @@ _SHAPES = ("Shape", "ShapeN", "Size", "Rank")
 class Origin(NamedTuple):
     """What is known of a value."""
 
-    label: Label
+    label: LayerName
     order: int  # Counts the ops before the one that made it.
     constant: bool
     link: Link | None  # Set if its consumer may be fused with its maker.
@@ -48,14 +49,14 @@ class Inspector(Interpreter):
         program: Program,
         phase: str,
         placement: Placement | None,
-        labels: Labels,
+        layer_names: LayerNames,
         referee: verdicts.Referee,
         findings: Findings,
     ) -> None:
         super().__init__(program)
-        self._phase, self._placement, self._labels = phase, placement, labels
+        self._phase, self._placement, self._layer_names = phase, placement, layer_names
         self._referee, self._findings = referee, findings
-        self._callers: dict[str, Label] = {}
+        self._callers: dict[str, LayerName] = {}
         self._seen: Counter[Any] = Counter()
         self._order = 0
 
@@ -97,7 +98,7 @@ class Inspector(Interpreter):
 
         return [Value(output, origin(index)) for index, output in enumerate(outputs)]
 
-    def _compute(self, node: Node, data: list[Any], label: Label) -> tuple[list[Any], bool]:
+    def _compute(self, node: Node, data: list[Any], label: LayerName) -> tuple[list[Any], bool]:
         """The outputs, and whether the CPU could compute them."""
         try:
             outputs = self.compute(node, data)
@@ -196,21 +197,25 @@ class Inspector(Interpreter):
         super().enter(site, step.node.values["f"], [Value(item) for item in inputs])
         return self._findings.blamed > blamed
 
-    def _label(self, site: Site, inputs: list[Value]) -> Label:
+    def _label(self, site: Site, inputs: list[Value]) -> LayerName:
         if self._phase == UPDATE:
-            return Label(OPTIMIZER, OPTIMIZER)
+            return LayerName(OPTIMIZER, OPTIMIZER)
         origins = [value.origin for value in inputs if value.origin]
-        label = self._labels.of(site.path) or self._callers.get(site.caller)
-        backward = self._labels.is_backward(site.path) or any(o.label.backward for o in origins)
+        label = self._layer_names.of(site.path) or self._callers.get(site.caller)
+        backward = self._layer_names.is_backward(site.path) or any(
+            o.label.backward for o in origins
+        )
         if label is None and backward and origins:
             # A function's gradient has no scope, but it takes what that function computed.
             # It may also take zeros for unused outputs, which belong to no layer.
-            named = [o for o in origins if o.label.path != self._labels.whole().path] or origins
+            named = [
+                o for o in origins if o.label.path != self._layer_names.whole().path
+            ] or origins
             label = max(named, key=lambda origin: (not origin.label.backward, origin.order)).label
-        label = label or self._labels.whole()
+        label = label or self._layer_names.whole()
         return label._replace(backward=backward or label.backward)
 
-    def _phase_of(self, label: Label) -> str:
+    def _phase_of(self, label: LayerName) -> str:
         return BACKWARD if label.backward else self._phase
 
     def _first_private(self, node: Node) -> int:

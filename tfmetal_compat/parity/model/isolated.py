@@ -19,7 +19,7 @@ from tfmetal_compat._core import settings
 from tfmetal_compat._process import workers
 from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.install import environment
-from tfmetal_compat.parity.model.options import Source
+from tfmetal_compat.models.source import Source
 from tfmetal_compat.parity.model.results import ModelReport
 from tfmetal_compat.parity.model.watch import WITH_FIXES, Accident, Key, Watch
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tfmetal_compat.graph import recording
-from tfmetal_compat.parity.model import randomness
-from tfmetal_compat.parity.model.labels import Labels
+from tfmetal_compat.models import randomness
+from tfmetal_compat.models.layer_names import LayerNames
 from tfmetal_compat.parity.model.results import Fallback
 
 _BRANCH = re.compile(r"/(?:body|cond|then|else|branch\d+)/_\d+(?=/)")
@@ -36,7 +36,7 @@ class Placement:
         return node is not None and node.device == "CPU" and node.op not in recording.PLUMBING
 
 
-def fallbacks(placements: Iterable[Placement], labels: Labels) -> list[Fallback]:
+def fallbacks(placements: Iterable[Placement], layer_names: LayerNames) -> list[Fallback]:
     """The ops that computed floating-point values on the CPU, the most frequent first.
 
     Integer ops on shapes run there on every GPU, and the check itself sends random ops there.
@@ -46,6 +46,6 @@ def fallbacks(placements: Iterable[Placement], labels: Labels) -> list[Fallback]
         for path, node in placement.nodes.items():
             counts = node.dtype.startswith(_FLOATS) and not randomness.is_random(node.op)
             if counts and placement.on_cpu(path):
-                found[node.op].append((labels.of(path) or labels.whole()).path)
+                found[node.op].append((layer_names.of(path) or layer_names.whole()).path)
     ranked = sorted(found.items(), key=lambda item: -len(item[1]))
     return [Fallback(op, len(layers), list(dict.fromkeys(layers))) for op, layers in ranked]

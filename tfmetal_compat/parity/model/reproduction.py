@@ -12,12 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.graph.programs import Node
+from tfmetal_compat.models import references
+from tfmetal_compat.models.interpreter import CALLS, Interpreter
+from tfmetal_compat.models.tracing import tensors_of
 from tfmetal_compat.parity import comparison
-from tfmetal_compat.parity.model import references
 from tfmetal_compat.parity.model.findings import Evidence
 from tfmetal_compat.parity.model.groups import Group, Stored
-from tfmetal_compat.parity.model.interpreter import CALLS, Interpreter
-from tfmetal_compat.parity.model.tracing import tensors_of
 from tfmetal_compat.parity.model.verdicts import Referee, Verdict
 
 _LITERAL_SIZE = 16

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from tfmetal_compat.errors import EXIT_NOTHING_CHECKED
+from tfmetal_compat.models.layer_names import LOSS, OPTIMIZER
 from tfmetal_compat.parity.results import Culprit, Report
 
-# The parts of a training step that belong to no layer.
-WHOLE_MODEL, LOSS, OPTIMIZER = "(model)", "(loss)", "(optimizer)"
 CALL, PREDICT, FORWARD, BACKWARD, UPDATE = "call", "predict", "forward", "backward", "update"
 GRAPH = "graph"  # Of a plain function, whose eager run is its CALL.
 PHASES = {
@@ -25,14 +23,6 @@ PHASES = {
 
 def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-
-
-class Label(NamedTuple):
-    """The layer that made an op."""
-
-    layer: str
-    path: str  # The names of the models and layers around it, and its own.
-    backward: bool = False
 
 
 @dataclass

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfmetal_compat.graph import replay
 from tfmetal_compat.graph.programs import Body, Node, Program
-from tfmetal_compat.parity.model import randomness, references
+from tfmetal_compat.models import randomness, references
 
 CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 _LOOPS = {"While", "StatelessWhile"}

@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.errors import InputError, unknown_name
-from tfmetal_compat.parity.model import losses, subjects
-from tfmetal_compat.parity.model.arrays import Packed
-from tfmetal_compat.parity.model.options import Source
-from tfmetal_compat.parity.model.subjects import Input
+from tfmetal_compat.models import adapters, losses
+from tfmetal_compat.models.adapters import Input
+from tfmetal_compat.models.arrays import Packed
+from tfmetal_compat.models.source import Source
 
 UNKNOWN_SIZE = 32  # For an axis that neither the model nor the user gives.
 BATCHES = 8  # Held in memory. Predictions use all of them, and each training step one.
@@ -71,7 +71,7 @@ class Data:
         return f"{'made from the signature' if self.made else taken}; a batch is {shapes}"
 
 
-def prepare(subject: subjects.Subject, source: Source) -> Data:
+def prepare(subject: adapters.LoadedModel, source: Source) -> Data:
     x, y = source.opened(source.x), source.opened(source.y)
     if isinstance(x, tf.data.Dataset):
         first = next(iter(x))
@@ -157,9 +157,9 @@ def _with_shapes(structure: Any, given: Any) -> Any:
         given = [given]
     if structure is None:
         if isinstance(given, Mapping):
-            return subjects.from_shapes({name: (None, *shape) for name, shape in given.items()})
+            return adapters.from_shapes({name: (None, *shape) for name, shape in given.items()})
         shapes = [(None, *shape) for shape in given]
-        return subjects.from_shapes(shapes[0] if len(shapes) == 1 else shapes)
+        return adapters.from_shapes(shapes[0] if len(shapes) == 1 else shapes)
     inputs = tf.nest.flatten(structure)
     names = sorted(structure) if _is_flat_dict(structure) else [item.name for item in inputs]
     if not isinstance(given, Mapping) and len(given) != len(inputs):

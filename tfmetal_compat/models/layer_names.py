@@ -6,14 +6,13 @@ import contextlib
 import re
 import threading
 from collections.abc import Iterable, Iterator
-from typing import Any
-
-import tensorflow as tf
+from typing import Any, NamedTuple
 
 from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.install import keras_modules
-from tfmetal_compat.parity.model.results import LOSS, WHOLE_MODEL, Label
 
+# The parts of a training step that belong to no layer.
+WHOLE_MODEL, LOSS, OPTIMIZER = "(model)", "(loss)", "(optimizer)"
 LOSS_SCOPE = "parity.loss"
 # Keras's own scopes are ambiguous: "dense_1" is a layer, or the second call of "dense".
 _MARK = re.compile(r"parity\.layer(\d+)")
@@ -23,7 +22,15 @@ _CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?(_grad)?$")
 _NOT_IN_SCOPES = re.compile(r"[^A-Za-z0-9_./-]")
 
 
-class Labels:
+class LayerName(NamedTuple):
+    """The layer that made an op."""
+
+    layer: str
+    path: str  # The names of the models and layers around it, and its own.
+    backward: bool = False
+
+
+class LayerNames:
     """Reads a layer from a node's path. `paths` are those of the layers that are known to exist,
     such as ("encoder", "dense"); they serve for what was traced without `marking`."""
 
@@ -39,6 +46,8 @@ class Labels:
     @contextlib.contextmanager
     def marking(self, model: Any) -> Iterator[None]:
         """Gives each layer that this thread traces in the block a scope of its own."""
+        import tensorflow as tf
+
         thread, active = threading.get_ident(), [model]
 
         def call(original: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -81,26 +90,26 @@ class Labels:
             inner = [index for index, name in enumerate(path) if name in self._leaves]
             self._containers.update(path[: inner[-1]] if inner else ())
 
-    def of(self, path: str) -> Label | None:
+    def of(self, path: str) -> LayerName | None:
         """None where the name does not tell."""
         backward = self.is_backward(path)
         if LOSS_SCOPE in path:
-            return Label(LOSS, LOSS, backward)
+            return LayerName(LOSS, LOSS, backward)
         marks = dict.fromkeys(map(int, _MARK.findall(path)))
         layers = [self._marked[mark] for mark in marks if mark in self._marked]
         if layers:
             # Users know MultiHeadAttention or LSTM by its own name, not by its parts'.
             named = next((layer for layer in layers if _is_built_in(layer)), layers[-1])
             outer = layers[: layers.index(named) + 1]
-            return Label(named.name, "/".join(layer.name for layer in outer), backward)
+            return LayerName(named.name, "/".join(layer.name for layer in outer), backward)
         names = [self._name(part) for part in _scopes(path)]
         for depth, name in enumerate(names):
             if name not in self._containers and (name in self._leaves or self._incomplete):
-                return Label(name, "/".join(names[min(depth, 1) : depth + 1]), backward)
+                return LayerName(name, "/".join(names[min(depth, 1) : depth + 1]), backward)
         return None
 
-    def whole(self) -> Label:
-        return Label(self._whole, self._whole)
+    def whole(self) -> LayerName:
+        return LayerName(self._whole, self._whole)
 
     @staticmethod
     def is_backward(path: str) -> bool:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfmetal_compat.errors import InputError
 from tfmetal_compat.install import keras_modules
-from tfmetal_compat.parity.model.labels import Labels, layer_paths
+from tfmetal_compat.models.layer_names import LayerNames, layer_paths
 
 
 @dataclass(frozen=True)
@@ -22,18 +22,18 @@ class Input:
 
 
 @dataclass
-class Subject:
+class LoadedModel:
     name: str
     # A structure of Input, as `call` takes it. None if only data can tell.
     inputs: Any
     call: Callable[[Any, bool], Any]  # Takes the inputs and whether it is training.
-    labels: Labels
+    layer_names: LayerNames
     model: Any = None  # The Keras model, if it is one.
     trainable: Callable[[], Sequence[Any]] = list
     notes: list[str] = field(default_factory=list)
 
 
-def of(model: Any) -> Subject:
+def of(model: Any) -> LoadedModel:
     if keras_modules.owner(model) is not None and hasattr(model, "predict"):
         return _keras_model(model)
     if isinstance(getattr(model, "signatures", None), Mapping):
@@ -43,7 +43,7 @@ def of(model: Any) -> Subject:
     )
 
 
-def _keras_model(model: Any) -> Subject:
+def _keras_model(model: Any) -> LoadedModel:
     backend = keras_modules.owner(model).backend.backend()  # type: ignore[union-attr]
     if backend != "tensorflow":
         raise InputError(f"Keras runs on {backend}. Set KERAS_BACKEND=tensorflow.")
@@ -51,9 +51,14 @@ def _keras_model(model: Any) -> Subject:
     def call(inputs: Any, training: bool) -> Any:
         return model(inputs, training=True) if training else model.predict_step((inputs,))
 
-    labels = Labels(layer_paths(model))
-    subject = Subject(
-        model.name, _keras_inputs(model), call, labels, model, lambda: model.trainable_variables
+    layer_names = LayerNames(layer_paths(model))
+    subject = LoadedModel(
+        model.name,
+        _keras_inputs(model),
+        call,
+        layer_names,
+        model,
+        lambda: model.trainable_variables,
     )
     if type(model).train_step.__module__.partition(".")[0] not in keras_modules.NAMES:
         subject.notes.append("A plain training step stands in for the model's own train_step.")
@@ -94,7 +99,7 @@ def _input(name: str | None, tensor: Any) -> Input:
     return Input(name or "input", sizes, tf.as_dtype(tensor.dtype))
 
 
-def _saved_model(loaded: Any) -> Subject:
+def _saved_model(loaded: Any) -> LoadedModel:
     signatures = dict(loaded.signatures)
     function = signatures.get("serving_default", next(iter(signatures.values()), None))
     if function is None:
@@ -102,12 +107,12 @@ def _saved_model(loaded: Any) -> Subject:
     specs = function.structured_input_signature[1]
     # Keras names a variable after its layer: "dense/kernel:0".
     owners = (tuple(variable.name.split("/")[:-1]) for variable in function.variables)
-    subject = Subject(
+    subject = LoadedModel(
         name="SavedModel",
         inputs={name: _input(name, spec) for name, spec in specs.items()},
         # `loaded` owns the variables, so it must live as long as the function.
         call=lambda inputs, training, owner=loaded: function(**inputs),  # type: ignore[misc]
-        labels=Labels(path for path in owners if path),
+        layer_names=LayerNames(path for path in owners if path),
         trainable=lambda: function.trainable_variables,
     )
     subject.notes.append(

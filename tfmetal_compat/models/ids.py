@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from tfmetal_compat.graph import replay
 from tfmetal_compat.graph.programs import Program
-from tfmetal_compat.parity.model.data import Data
-from tfmetal_compat.parity.model.interpreter import Interpreter, Site, Value
-from tfmetal_compat.parity.model.variables import Variables
+from tfmetal_compat.models.data import Data
+from tfmetal_compat.models.interpreter import Interpreter, Site, Value
+from tfmetal_compat.models.variables import Variables
 
 # Which input holds the ids, and how many there are to choose from.
 _LOOKUPS: dict[str, tuple[int, Any]] = {

@@ -18,26 +18,26 @@ import tensorflow as tf
 
 from tfmetal_compat.errors import InputError
 from tfmetal_compat.install import keras_modules
-from tfmetal_compat.parity.model import subjects
-from tfmetal_compat.parity.model.model_files import ModelFile, existing
-from tfmetal_compat.parity.model.options import Source, is_path
+from tfmetal_compat.models import adapters
+from tfmetal_compat.models.model_files import ModelFile, existing
+from tfmetal_compat.models.source import Source, is_path
 
 _UNKNOWN = re.compile(
     r"(?:Could not (?:locate|deserialize) (?:class|function) |Unknown [a-z_ ]+: )'?([\w>.-]*\w)"
 )
 
 
-def load(source: Source) -> subjects.Subject:
+def load(source: Source) -> adapters.LoadedModel:
     file = source.model_file()
     if file is None:
-        return subjects.of(source.model)
+        return adapters.of(source.model)
     custom = _custom_objects(source.custom_objects)
     notes: list[str] = []
     if file.format == "saved_model":
         model = _saved_model(file, custom, source.allow_code)
     else:
         model = _keras_file(file, custom, source.allow_code, notes)
-    subject = subjects.of(model)
+    subject = adapters.of(model)
     subject.name = file.path.absolute().name
     subject.notes += notes
     return subject

@@ -12,12 +12,12 @@ import tensorflow as tf
 from tfmetal_compat.errors import CompatError, InputError
 from tfmetal_compat.graph import replay
 from tfmetal_compat.graph.programs import Program
-from tfmetal_compat.parity.model import data as datasets
-from tfmetal_compat.parity.model import ids, labels, losses
-from tfmetal_compat.parity.model.loading import one_line
-from tfmetal_compat.parity.model.options import Source
-from tfmetal_compat.parity.model.subjects import Subject
-from tfmetal_compat.parity.model.variables import Variables, run_on_cpu
+from tfmetal_compat.models import data as datasets
+from tfmetal_compat.models import ids, layer_names, losses
+from tfmetal_compat.models.adapters import LoadedModel
+from tfmetal_compat.models.loading import one_line
+from tfmetal_compat.models.source import Source
+from tfmetal_compat.models.variables import Variables, run_on_cpu
 
 DEFAULT_RATE = 0.001  # Of the plain gradient descent that trains a model with no optimizer.
 
@@ -44,14 +44,14 @@ def tensors_of(arrays: Sequence[Any]) -> list[Any]:
 class Traces:
     """A model's programs for one shape of batch, with the data to run them on."""
 
-    def __init__(self, subject: Subject, source: Source) -> None:
+    def __init__(self, subject: LoadedModel, source: Source) -> None:
         self.subject, self._seed = subject, source.seed
         self.data = datasets.prepare(subject, source)
         concrete = self._prediction()
         self.predict = Program(concrete)
         self.outputs = losses.describe_outputs(subject.model, concrete.structured_outputs)
         if subject.model is None:
-            subject.labels.learn(path for path, _ in self.predict.walk())
+            subject.layer_names.learn(path for path, _ in self.predict.walk())
         if self.data.made:
             ids.make_valid(self.data, self.predict, np.random.default_rng([source.seed, 2]))
         self._sparse: list[tuple[Any, bool]] = []  # Each variable with a gradient.
@@ -77,7 +77,7 @@ class Traces:
         def gradients(*tensors: Any) -> list[Any]:
             with tf.GradientTape() as tape:
                 predictions = tf.nest.flatten(self._call(tensors[:count], training=True))
-                with tf.name_scope(labels.LOSS_SCOPE):
+                with tf.name_scope(layer_names.LOSS_SCOPE):
                     loss = losses.total(self.outputs, tensors[count:], predictions)
                     for extra in subject.model.losses if subject.model else ():
                         loss += tf.cast(tf.reduce_sum(extra), loss.dtype)
@@ -92,7 +92,7 @@ class Traces:
             return results
 
         specs = specs_of([*self.inputs(0), *self.targets(0)])
-        with subject.labels.marking(subject.model):
+        with subject.layer_names.marking(subject.model):
             return Program(trace(gradients, specs))
 
     @cached_property
@@ -121,7 +121,7 @@ class Traces:
             for gradient, variable in zip(gradients, variables):
                 variable.assign_sub(DEFAULT_RATE * tf.convert_to_tensor(gradient))
 
-        with self.subject.labels.marking(self.subject.model):
+        with self.subject.layer_names.marking(self.subject.model):
             return Program(trace(update, specs_of(self.gradients.concrete.outputs[1:])))
 
     @property
@@ -152,7 +152,7 @@ class Traces:
         for data in [self.data, self.data.retyped()][: 2 if self.data.untyped else 1]:
             self.data = data
             try:
-                with self.subject.labels.marking(self.subject.model):
+                with self.subject.layer_names.marking(self.subject.model):
                     return trace(lambda *x: self._call(x, False), specs_of(data.inputs))
             except CompatError:
                 raise

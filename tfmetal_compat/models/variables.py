@@ -10,8 +10,8 @@ import tensorflow as tf
 from tfmetal_compat.errors import InputError
 from tfmetal_compat.graph import replay
 from tfmetal_compat.graph.programs import Program
-from tfmetal_compat.parity.model.interpreter import Interpreter
-from tfmetal_compat.parity.model.loading import one_line
+from tfmetal_compat.models.interpreter import Interpreter
+from tfmetal_compat.models.loading import one_line
 
 
 def to_host(value: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from tfmetal_compat.errors import InputError
-from tfmetal_compat.parity.model.model_files import GIB, existing
+from tfmetal_compat.models.model_files import GIB, existing
 
 _ZIP_HEADER = struct.Struct("<26xHH")  # Ends with the lengths of the name and the extra field.
 _DAMAGE = (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfmetal_compat.errors import InputError
-from tfmetal_compat.parity.model import arrays, model_files
+from tfmetal_compat.models import arrays, model_files
 
 DEFAULT_STEPS = 3
 DEFAULT_MAX_UNPACKED = 1.0  # GiB
