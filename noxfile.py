@@ -92,6 +92,14 @@ def test(session: nox.Session) -> None:
 
 
 @nox.session(python=ANY_PYTHON)
+def apple(session: nox.Session) -> None:
+    """The tests on the emulator, which runs Apple's own plugin. Needs micromamba."""
+    install_tensorflow(session, DEVELOPMENT)
+    session.install("-e", ".[test,dev]")
+    session.run(*PYTEST, *PARALLEL, "--apple", *session.posargs)
+
+
+@nox.session(python=ANY_PYTHON)
 def lint(session: nox.Session) -> None:
     """ruff on all code, mypy on the source, actionlint on the workflows."""
     session.install("-e", ".", "ruff", "mypy", "numpy<2.1")

@@ -1,12 +1,16 @@
-"""Runs tests that are marked `device` inside a long-lived child process on the simulator.
+"""Runs marked tests inside a long-lived child process, on the simulator or on the emulator.
 
-    @pytest.mark.device                        # the faults of plugin 1.2.0
+    @pytest.mark.device                        # the simulator, with the faults of plugin 1.2.0
     @pytest.mark.device(faults=[], NAME="1")   # other faults, and environment variables
+    @pytest.mark.apple                         # the emulator, once for each release of the plugin
+    @pytest.mark.apple("1.2.0", NAME="1")      # these releases, and environment variables
+
+A test may have both marks. `--apple` selects the runs on the emulator, and no others.
 
 A device is fixed when TensorFlow is imported, and the import takes seconds, so tests with equal
 marks share one child. Each starts there as a script does after the import. Such a test may take
-parameters and the fixtures `tmp_path`, `monkeypatch` and `fixes_off`, which starts it without the
-import so that it can show a fault before the cure.
+parameters and the fixtures `tmp_path`, `monkeypatch`, `release` (None on the simulator) and
+`fixes_off`, which starts it without the import so that it can show a fault before the cure.
 """
 
 import importlib.util
@@ -19,11 +23,13 @@ from tests import support
 from tfmetal_compat._core import settings
 from tfmetal_compat._process import workers
 
+_RELEASES = ("1.2.0", "1.1.0")
 _MAX_WORKERS = 3
 _workers = {}
 
 
 def pytest_addoption(parser):
+    parser.addoption("--apple", action="store_true", help="run the tests on the emulator")
     parser.addoption("--must-pass", action="store_true", help="fail if every test was skipped")
     parser.addoption("--no-skips", action="store_true", help="fail if any test was skipped")
 
@@ -54,11 +60,24 @@ def pytest_ignore_collect(collection_path):
     return None
 
 
+def pytest_generate_tests(metafunc):
+    apple = metafunc.definition.get_closest_marker("apple")
+    if apple is None:
+        return
+    releases = [pytest.param(each, id=f"apple-{each}") for each in apple.args or _RELEASES]
+    if metafunc.definition.get_closest_marker("device"):
+        releases.append(pytest.param(None, id="simulator"))
+    metafunc.parametrize("release", releases)
+
+
 def pytest_collection_modifyitems(config, items):
-    if "slow" not in config.option.markexpr:
-        slow = [item for item in items if item.get_closest_marker("slow")]
-        config.hook.pytest_deselected(items=slow)
-        items[:] = [item for item in items if item not in slow]
+    def is_wanted(item):
+        if item.get_closest_marker("slow") and "slow" not in config.option.markexpr:
+            return False
+        return bool(_release(item)) == config.option.apple
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 def pytest_unconfigure(config):
@@ -71,16 +90,22 @@ def fixes_off():
     """Stands for the real fixture, which `support.run_test` makes in the child."""
 
 
+@pytest.fixture(autouse=True)
+def release():
+    """The release of Apple's plugin that the emulator runs. The mark `apple` overrides this."""
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    mark = pyfuncitem.get_closest_marker("device")
+    release = _release(pyfuncitem)
+    mark = pyfuncitem.get_closest_marker("apple" if release else "device")
     if mark is None:
         return None
-    outcome = _worker_for(mark).call(
+    outcome = _worker_for(release, mark.kwargs).call(
         "tests.support:run_test",
         pyfuncitem.module.__name__,
         pyfuncitem.originalname,
-        getattr(getattr(pyfuncitem, "callspec", None), "params", {}),
+        {"release": None, **_parameters(pyfuncitem)},
         pyfuncitem.funcargs.get("tmp_path"),
         timeout=600,
     )
@@ -91,9 +116,20 @@ def pytest_pyfunc_call(pyfuncitem):
     return True
 
 
-def _worker_for(mark):
-    key = repr(sorted(mark.kwargs.items()))
-    worker = _workers.pop(key, None) or workers.Worker(support.simulated(**mark.kwargs))
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _release(item):
+    return _parameters(item)["release"] if item.get_closest_marker("apple") else None
+
+
+def _worker_for(release, options):
+    key = repr([release, sorted(options.items())])
+    worker = _workers.pop(key, None)
+    if worker is None:
+        env = support.emulated(release, **options) if release else support.simulated(**options)
+        worker = workers.Worker(env)
     _workers[key] = worker
     if len(_workers) > _MAX_WORKERS:
         _workers.pop(next(iter(_workers))).close()

@@ -28,6 +28,13 @@ def simulated(faults=None, **variables):
     return {**simulator.environment(faults, base=plain()), **variables}
 
 
+def emulated(release, **variables):
+    """The same on the emulator, with this release of Apple's plugin."""
+    from emulator import launcher
+
+    return {**launcher.environment(release, base=plain()), **variables}
+
+
 def python(*arguments, env=None, timeout=600, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(
