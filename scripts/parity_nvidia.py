@@ -17,8 +17,8 @@ from torch.nn import functional
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 os.environ["TFMETAL_COMPAT"] = "off"
 
+from tfmetal_compat._core.comparison import compare, typical_size
 from tfmetal_compat.parity import values
-from tfmetal_compat.parity.comparison import compare, typical_size
 
 DTYPES = ("float32", "float16", "bfloat16")
 

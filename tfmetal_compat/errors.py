@@ -1,10 +1,20 @@
 """The errors that this package raises on purpose, and the exit codes of its commands."""
 
+from __future__ import annotations
+
+import re
+
 EXIT_OK = 0
 EXIT_FINDINGS = 1
 EXIT_BAD_INPUT = 2
 EXIT_NOTHING_CHECKED = 3
 EXIT_INTERRUPTED = 130
+
+# The source lines and the tags that TensorFlow puts around the cause of an error.
+_CLUTTER = (
+    r"(?ms)^Graph execution error:\n|^Detected at node.*?\n\n(?=\S)|^Node: '.*?'$"
+    r"|\[\[.*?\]\]|\{\{.*?\}\}|\[Op:\S+\]( name: ?$)?|\x1b\[\d+m"
+)
 
 
 class CompatError(Exception):
@@ -25,7 +35,17 @@ class UnavailableError(CompatError, RuntimeError):
     exit_code = EXIT_NOTHING_CHECKED
 
 
-def unknown_name(kind: str, name: str, known: "list[str]") -> InputError:
+def one_line(error: BaseException | str, limit: int = 300) -> str:
+    """An error or its text, cut to its cause. Only an error of ours goes without its type."""
+    cause = " ".join(re.sub(_CLUTTER, "", str(error)).split())
+    if len(cause) > limit:
+        cause = cause[: limit - 3] + "..."
+    if isinstance(error, (str, CompatError)):
+        return cause
+    return f"{type(error).__name__}: {cause}" if cause else type(error).__name__
+
+
+def unknown_name(kind: str, name: str, known: list[str]) -> InputError:
     """The error for a misspelt name, with the nearest known one."""
     import difflib
 

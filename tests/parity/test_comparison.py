@@ -2,7 +2,7 @@ import pytest
 
 np = pytest.importorskip("numpy")
 
-from tfmetal_compat.parity.comparison import compare, worst_of  # noqa: E402
+from tfmetal_compat._core.comparison import compare, worst_of  # noqa: E402
 
 pytestmark = pytest.mark.no_tensorflow
 

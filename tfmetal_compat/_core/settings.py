@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 
 from tfmetal_compat._core import notices
 
@@ -11,6 +12,11 @@ SKIP = "TFMETAL_COMPAT_SKIP"
 CACHE = "TFMETAL_COMPAT_CACHE"
 # Set by the simulator's launcher, to the faults that are on or to "none".
 SIMULATED_FAULTS = "TFMETAL_COMPAT_SIM_FAULTS"
+# With the mode "off" in a child of ours: it still gets the fixes that TensorFlow needs to run.
+RAW = "_TFMETAL_COMPAT_RAW"
+# Apple's switch for its graph pass, and the mark that it was we who set it.
+TURN_OFF_PASS = "TURN_OFF_REMAPPER"
+WE_TURNED_OFF_PASS = "_TFMETAL_COMPAT_TURNED_OFF_PASS"
 
 _SPELLINGS = {
     **dict.fromkeys(["1", "true", "yes", "y", "enable", "enabled"], "on"),
@@ -18,12 +24,12 @@ _SPELLINGS = {
 }
 
 
-def choice(variable: str, choices: tuple[str, ...]) -> str:
+def choice(variable: str, choices: tuple[str, ...], env: Mapping[str, str] = os.environ) -> str:
     """The variable's value, in any case. The first choice is the default.
 
     A wrong value gets a warning, not an error: a setting must not stop a working script.
     """
-    given = os.environ.get(variable, "").strip()
+    given = env.get(variable, "").strip()
     value = _SPELLINGS.get(given.lower(), given.lower())
     if value in choices:
         return value
@@ -37,8 +43,8 @@ def split_names(text: str) -> list[str]:
     return text.replace(",", " ").replace(";", " ").split()
 
 
-def mode() -> str:
-    return choice(MODE, ("auto", "on", "off"))
+def mode(env: Mapping[str, str] = os.environ) -> str:
+    return choice(MODE, ("auto", "on", "off"), env)
 
 
 def skipped_fixes() -> list[str]:

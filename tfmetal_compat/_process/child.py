@@ -1,4 +1,4 @@
-"""The child's side of `isolation.Worker`."""
+"""The child's side of a `Worker`."""
 
 from __future__ import annotations
 
@@ -11,18 +11,42 @@ import resource
 import signal
 import threading
 import traceback
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
 from tfmetal_compat.errors import CompatError
 
+# The kinds of message to the parent.
+REPLY, EVENT, PAUSE, RESUME = "reply", "event", "pause", "resume"
+
+_parent: Connection | None = None
+_sending = threading.Lock()
+
+
+def emit(event: object) -> None:
+    """Tells the parent how far the call has come. Outside a worker it does nothing."""
+    _send(EVENT, event)
+
+
+@contextlib.contextmanager
+def untimed() -> Iterator[None]:
+    """The call's time limit does not count this block, which must have a limit of its own."""
+    _send(PAUSE, None)
+    try:
+        yield
+    finally:
+        _send(RESUME, None)
+
 
 def serve(request_descriptor: int, reply_descriptor: int) -> None:
+    global _parent
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Crashes are expected here.
     for descriptor in (request_descriptor, reply_descriptor):
         os.set_inheritable(descriptor, False)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     source = Connection(request_descriptor, writable=False)
-    replies = Connection(reply_descriptor, readable=False)
+    _parent = Connection(reply_descriptor, readable=False)
+    os.register_at_fork(after_in_child=_forget_parent)
     threading.Thread(target=_receive, args=(source, requests), daemon=True).start()
     while True:
         request = requests.get()
@@ -30,12 +54,23 @@ def serve(request_descriptor: int, reply_descriptor: int) -> None:
             function, arguments = pickle.loads(request)
             module, _, name = function.partition(":")
             value = getattr(importlib.import_module(module), name)(*arguments)
-            replies.send(("ok", value, "", None))
+            _send(REPLY, ("ok", value, "", None))
         except CompatError as error:
-            replies.send(("error", None, str(error), error))
+            _send(REPLY, ("error", None, str(error), error))
         except Exception as error:
             traceback.print_exc()
-            replies.send(("error", None, f"{type(error).__name__}: {error}", None))
+            _send(REPLY, ("error", None, f"{type(error).__name__}: {error}", None))
+
+
+def _send(kind: str, content: object) -> None:
+    if _parent is not None:
+        with _sending:
+            _parent.send((kind, content))
+
+
+def _forget_parent() -> None:
+    global _parent
+    _parent = None
 
 
 def _receive(source: Connection, requests: queue.SimpleQueue[bytes]) -> None:

@@ -14,11 +14,13 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+from tfmetal_compat._process import child
 
 _PACKAGE_PARENT = str(Path(__file__).resolve().parents[2])
 _OUTPUT_TAIL_BYTES = 16_000
@@ -35,10 +37,20 @@ class Outcome:
     message: str = ""  # One sentence, unless the status is "ok".
     output: str = ""  # The end of what the child printed during the call, traceback included.
     error: Exception | None = None  # The exception itself, if it is a CompatError.
+    last_event: object = None  # What the child last emitted, which tells where a crash happened.
+    started: bool = True  # False if the worker's start-up failed, so the function never ran.
 
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+
+class Startup(NamedTuple):
+    """The call that each new child gets first, such as one that imports TensorFlow."""
+
+    function: str
+    arguments: tuple[object, ...] = ()
+    timeout: float | None = 180
 
 
 def python_command(code: str, *arguments: str) -> list[str]:
@@ -68,36 +80,89 @@ class Worker:
     `env` is its whole environment. It ends with its parent, however the parent ends.
     """
 
-    def __init__(self, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, env: Mapping[str, str] | None = None, startup: Startup | None = None
+    ) -> None:
         self._env = dict(os.environ if env is None else env)
+        self._startup = startup
         self._process: subprocess.Popen[bytes] | None = None
+        self._started = Outcome("ok")
 
     @property
     def running(self) -> bool:
         return self._process is not None
 
-    def call(self, function: str, *arguments: Any, timeout: float | None) -> Outcome:
-        """Calls "module:name" in the child. A first call's time includes its imports."""
-        process = self._process or self._start()
+    def start(self) -> Outcome:
+        """Starts the child unless it runs. The outcome is that of its start-up call."""
+        if getattr(sys, "frozen", False):  # There `sys.executable` is the user's app.
+            return Outcome("error", message="a frozen app cannot start Python", started=False)
+        if self._process is None:
+            self._spawn()
+            if self._startup is not None:
+                self._started = self._exchange(*self._startup)
+            if not self._started.ok:
+                self.close()
+        return replace(self._started, started=self._started.ok)
+
+    def call(
+        self,
+        function: str,
+        *arguments: object,
+        timeout: float | None,
+        on_event: Callable[[Any], object] | None = None,
+    ) -> Outcome:
+        """Calls "module:name" in the child. `on_event` gets whatever it passes to `child.emit`.
+
+        `timeout` is the longest silence, so each event restarts it. Without a start-up call, a
+        first call's time includes its imports.
+        """
+        started = self.start()
+        return self._exchange(function, arguments, timeout, on_event) if started.ok else started
+
+    def _exchange(
+        self,
+        function: str,
+        arguments: tuple[object, ...],
+        timeout: float | None,
+        on_event: Callable[[Any], object] | None = None,
+    ) -> Outcome:
         start = os.fstat(self._log.fileno()).st_size
+        last_event, pauses = None, 0
         status: Status
         try:
-            self._requests.send((function, arguments))
-            if self._replies.poll(timeout):
-                status, value, message, error = self._replies.recv()
-                return Outcome(status, value, message, self._output_since(start), error)
-            status, message = "timeout", f"no answer within {timeout:g} s"
-        except (EOFError, OSError):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(5)
-            status = "crash"
-            message = f"the process {describe_exit(process.returncode or 0)}"
+            with contextlib.suppress(OSError):  # A dead child shows at the next read.
+                self._requests.send((function, arguments))
+            while True:
+                kind, content = self._receive(None if pauses else timeout)
+                if kind == child.EVENT:
+                    last_event = content
+                    if on_event is not None:
+                        on_event(content)
+                elif kind in (child.PAUSE, child.RESUME):
+                    pauses += 1 if kind == child.PAUSE else -1
+                else:
+                    break
         except BaseException:
             self.close()
             raise
+        status, value, message, error = content
         output = self._output_since(start)
-        self.close()
-        return Outcome(status, None, message, output)
+        if status in ("crash", "timeout"):
+            self.close()
+        return Outcome(status, value, message, output, error, last_event)
+
+    def _receive(self, timeout: float | None) -> tuple[str, Any]:
+        """The child's next message, or the reply that stands for its crash or its silence."""
+        assert self._process is not None
+        try:
+            if self._replies.poll(timeout):
+                return self._replies.recv()
+            return child.REPLY, ("timeout", None, f"no answer within {timeout:g} s", None)
+        except (EOFError, OSError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)
+            ending = describe_exit(self._process.returncode or 0)
+            return child.REPLY, ("crash", None, f"the process {ending}", None)
 
     def kill(self) -> None:
         """Ends the child from any thread; a call in progress returns as a crash."""
@@ -121,7 +186,7 @@ class Worker:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _spawn(self) -> None:
         request_in, request_out = os.pipe()
         reply_in, reply_out = os.pipe()
         self._requests = Connection(request_out, readable=False)
@@ -141,7 +206,6 @@ class Worker:
         finally:
             os.close(request_in)
             os.close(reply_out)
-        return self._process
 
     def _output_since(self, start: int) -> str:
         end = os.fstat(self._log.fileno()).st_size
@@ -150,7 +214,7 @@ class Worker:
 
 
 def call(
-    function: str, *arguments: Any, timeout: float | None, env: Mapping[str, str] | None = None
+    function: str, *arguments: object, timeout: float | None, env: Mapping[str, str] | None = None
 ) -> Outcome:
     """Calls "module:name" in a fresh child process."""
     with Worker(env) as worker:

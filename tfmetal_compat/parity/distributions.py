@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tfmetal_compat.parity.comparison import FORMATS
+from tfmetal_compat._core.comparison import FORMATS
 from tfmetal_compat.parity.jobs import Job
 
 _TRUNCATED_MASS = math.erf(math.sqrt(2))

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tfmetal_compat._core.comparison import Comparison, compare, typical_size, worst_of
 from tfmetal_compat.parity import distributions
-from tfmetal_compat.parity.comparison import Comparison, compare, typical_size, worst_of
 from tfmetal_compat.parity.jobs import Finding, Job
 from tfmetal_compat.parity.ops.execution import Arrays, Expectation
 from tfmetal_compat.parity.spec import FLOATS

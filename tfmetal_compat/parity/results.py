@@ -6,24 +6,13 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from tfmetal_compat._core.element import Element
 from tfmetal_compat.errors import EXIT_FINDINGS, EXIT_INTERRUPTED, EXIT_NOTHING_CHECKED, EXIT_OK
 from tfmetal_compat.install import environment as environments
 
 SCHEMA = 1
 FAILURES = ("crash", "timeout", "error", "mismatch")  # Each leads to a culprit.
 STATUSES = (*FAILURES, "pass", "cpu", "unsupported")
-
-
-@dataclass(frozen=True)
-class Element:
-    """One value of a result, as each side computed it."""
-
-    output: str
-    index: tuple[int, ...]
-    device: Any
-    cpu: Any
-    reference: Any
-    allowed: float
 
 
 @dataclass

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfmetal_compat._core import comparison
 from tfmetal_compat.errors import CompatError, InputError
 from tfmetal_compat.graph.programs import Program
 from tfmetal_compat.graph.replay import CPU, GPU
@@ -21,7 +22,6 @@ from tfmetal_compat.models.source import (
 )
 from tfmetal_compat.models.tracing import Traces
 from tfmetal_compat.models.variables import Variables, run_on_cpu
-from tfmetal_compat.parity import comparison
 from tfmetal_compat.parity.model import drift, notes, verdicts
 from tfmetal_compat.parity.model.examiner import Examiner, require_gpu, switched
 from tfmetal_compat.parity.model.results import (

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfmetal_compat._core import comparison
 from tfmetal_compat.graph.programs import Node
 from tfmetal_compat.models import references
 from tfmetal_compat.models.interpreter import CALLS, Interpreter
 from tfmetal_compat.models.tracing import tensors_of
-from tfmetal_compat.parity import comparison
 from tfmetal_compat.parity.model.findings import Evidence
 from tfmetal_compat.parity.model.groups import Group, Stored
 from tfmetal_compat.parity.model.verdicts import Referee, Verdict

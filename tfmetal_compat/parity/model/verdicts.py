@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfmetal_compat._core import comparison
+from tfmetal_compat._core.comparison import Comparison
 from tfmetal_compat.graph import recording, replay
 from tfmetal_compat.models.interpreter import CALLS, Interpreter
 from tfmetal_compat.models.loading import one_line
-from tfmetal_compat.parity import comparison
-from tfmetal_compat.parity.comparison import Comparison
 from tfmetal_compat.parity.model.groups import Group
 from tfmetal_compat.parity.model.watch import Watch
 from tfmetal_compat.parity.ops import child

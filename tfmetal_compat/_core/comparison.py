@@ -1,4 +1,4 @@
-"""The verdict on one tensor. It needs NumPy alone.
+"""Compares one tensor with a reference. It needs NumPy alone.
 
 An element is wrong when its distance from a float64 reference exceeds the sum of
 
@@ -12,11 +12,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tfmetal_compat.parity.results import Element
+from tfmetal_compat._core.element import Element, Scalar
 
 
 class Format(NamedTuple):
@@ -41,7 +42,7 @@ _CPU_QUARTILE_FACTOR = 6  # Of normal errors, six upper quartiles are seven stan
 
 @dataclass(frozen=True)
 class Comparison:
-    excess: float = 0.0  # The largest error over its allowance. Above 1 is wrong.
+    excess: float = 0.0  # The largest error over its tolerance. Above 1 is wrong.
     wrong: int = 0
     size: int = 0
     worst: Element | None = None
@@ -59,12 +60,12 @@ class Comparison:
 
 
 def compare(
-    device: Any,
-    reference: Any,
-    cpu: Any = None,
+    device: ArrayLike,
+    reference: ArrayLike,
+    cpu: ArrayLike | None = None,
     *,
     dtype: str | None = None,
-    magnitude: Any = None,
+    magnitude: ArrayLike | None = None,
     slack: float = 1.0,
     output: str = "",
 ) -> Comparison:
@@ -90,7 +91,7 @@ def compare(
             elif np.ndim(magnitude):
                 magnitude = _widen(np.broadcast_to(magnitude, shape))
             number_format = FORMATS[dtype or own]
-            allowed = _allowance(reference, cpu, number_format, magnitude, slack)
+            allowed = _tolerance(reference, cpu, number_format, magnitude, slack)
             excess = _excess(device, reference, cpu, allowed, number_format)
         else:
             device, reference, cpu = device.ravel(), reference.ravel(), None
@@ -109,13 +110,13 @@ def compare(
 
 
 def worst_of(comparisons: Iterable[Comparison]) -> Comparison:
-    """One verdict for the outputs of one computation."""
+    """One comparison for the outputs of one computation."""
     parts = list(comparisons)
     worst = max(parts, key=lambda part: part.excess, default=Comparison())
     return replace(worst, wrong=sum(p.wrong for p in parts), size=sum(p.size for p in parts))
 
 
-def typical_size(values: Any) -> float:
+def typical_size(values: ArrayLike) -> float:
     """The root mean square of the finite values."""
     sizes = np.abs(_widen(values))
     sizes = sizes[np.isfinite(sizes)]
@@ -123,7 +124,13 @@ def typical_size(values: Any) -> float:
     return largest * float(np.sqrt(np.mean(np.square(sizes / largest)))) if largest else 0.0
 
 
-def _allowance(reference: Any, cpu: Any, number: Format, magnitude: Any, slack: float) -> Any:
+def _tolerance(
+    reference: np.ndarray,
+    cpu: np.ndarray | None,
+    number: Format,
+    magnitude: ArrayLike,
+    slack: float,
+) -> np.ndarray:
     ulps = number.own_ulps * _finite_size(reference) + number.term_ulps * _finite_size(magnitude)
     rounding = slack * number.epsilon * ulps + number.smallest
     if cpu is None:
@@ -136,7 +143,13 @@ def _allowance(reference: Any, cpu: Any, number: Format, magnitude: Any, slack: 
     return rounding + _CPU_ERROR_FACTOR * cpu_error
 
 
-def _excess(device: Any, reference: Any, cpu: Any, allowed: Any, number: Format) -> Any:
+def _excess(
+    device: np.ndarray,
+    reference: np.ndarray,
+    cpu: np.ndarray | None,
+    allowed: np.ndarray,
+    number: Format,
+) -> np.ndarray:
     excess = np.abs(device - reference) / allowed
     odd = ~np.isfinite(excess)
     if odd.any():
@@ -151,20 +164,20 @@ def _excess(device: Any, reference: Any, cpu: Any, allowed: Any, number: Format)
     return excess
 
 
-def _same(left: Any, right: Any) -> Any:
+def _same(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return (left == right) | (np.isnan(left) & np.isnan(right))
 
 
-def _finite_size(values: Any) -> Any:
+def _finite_size(values: ArrayLike) -> np.ndarray:
     sizes = np.abs(values)
     return np.where(np.isfinite(sizes), sizes, 0.0)
 
 
-def _widen(values: Any) -> Any:
+def _widen(values: ArrayLike) -> np.ndarray:
     array = np.asarray(values)
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64).ravel()
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Scalar:
     value = value.item() if isinstance(value, np.generic) else value
     return value if isinstance(value, (bool, int, float)) else str(value)
