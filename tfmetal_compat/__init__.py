@@ -11,8 +11,8 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from tfmetal_compat._core import settings
 from tfmetal_compat._core.version import __version__
+from tfmetal_compat.fixes import shim
 from tfmetal_compat.fixes.shim import disable, enable, status
 
 __all__ = ["__version__", "disable", "enable", "status"]
@@ -33,5 +33,4 @@ def __dir__() -> list[str]:
     return sorted([*__all__, *_LAZY, "parity"])
 
 
-if settings.mode() != "off":
-    enable()
+shim.start()

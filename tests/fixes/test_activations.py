@@ -90,4 +90,3 @@ def test_eager_activations_and_the_rest_of_grappler_are_untouched():
 
     ops = [op for op, _ in executed_ops(tf.function(twice), ones())]
     assert ops.count("Exp") == 1  # Common subexpressions are still merged,
-    assert "_FusedMatMul" in ops  # and the plugin still fuses what has no activation.

@@ -147,7 +147,7 @@ def test_another_fix_can_send_an_eager_op_to_a_kernel(fixes_off, monkeypatch):
     from tfmetal_compat.runtime.rules import Rule
 
     rule = Rule(["Tanh"], activations.run_kernel, when=activations.kernel_serves)
-    monkeypatch.setattr(activations, "rules", lambda: [rule])
+    monkeypatch.setattr(activations, "HOOKS", activations.HOOKS._replace(rules=lambda: [rule]))
     with faults("tanh_nan"):
         follow(monkeypatch, KERNELS)
         assert tf.tanh([50.0]).numpy() == 1

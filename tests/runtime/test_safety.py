@@ -13,7 +13,7 @@ import tfmetal_compat
 pytestmark = [pytest.mark.matrix, pytest.mark.device]
 
 
-def twin_names():
+def rewritten_names():
     from tfmetal_compat.graph import functions
 
     gc.collect()
@@ -31,13 +31,13 @@ def activations_rules(monkeypatch, *rules):
     handler.emit = lambda record: warnings.append(record.getMessage())
     monkeypatch.setattr(notices.logger, "handlers", [handler])
     monkeypatch.setattr(notices, "_said", {})
-    monkeypatch.setattr(activations, "rules", lambda: rules)
+    monkeypatch.setattr(activations, "HOOKS", activations.HOOKS._replace(rules=lambda: rules))
     tfmetal_compat.enable(only=["activations"])
     yield warnings
     tfmetal_compat.disable()
 
 
-def test_twins_go_with_their_functions_and_with_disable():
+def test_rewritten_copies_go_with_their_functions_and_with_disable():
     import tensorflow as tf
 
     from tests.toolbox import dense_relu, ones
@@ -47,28 +47,14 @@ def test_twins_go_with_their_functions_and_with_disable():
 
     kept = tf.function(dense_relu)
     kept(ones())
-    before = twin_names()
+    before = rewritten_names()
     assert before
     for _ in range(3):
         tf.function(lambda x: noisy(x), jit_compile=True)(ones())
     gc.collect()
-    assert twin_names() == before
+    assert rewritten_names() == before
     tfmetal_compat.disable()
-    assert twin_names() == set()
-
-
-def test_the_short_cut_for_an_unchanged_function_goes_with_it():
-    import tensorflow as tf
-
-    from tfmetal_compat.fixes import shim
-
-    function = tf.function(lambda x: x + 1).get_concrete_function(tf.TensorSpec([]))
-    assert [float(function(tf.constant(1.0))) for _ in range(2)] == [2, 2]
-    name, unchanged = function.name, shim._installation._hook.engine.twins.unchanged
-    assert name in map(tf.compat.as_bytes, unchanged)
-    del function
-    gc.collect()
-    assert name not in map(tf.compat.as_bytes, unchanged)
+    assert rewritten_names() == set()
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -204,7 +190,7 @@ def test_work_on_the_cpu_is_left_alone():
     function = tf.function(dense_relu)
     with tf.device("/CPU:0"):
         function(ones())
-    assert not twin_names()
+    assert not rewritten_names()
     assert any(device == "GPU" for op, device in executed_ops(function, ones()) if "Relu" in op)
 
 

@@ -18,8 +18,6 @@ def for_child(
     """
     env = dict(os.environ if base is None else base)
     env.pop("TF_CONFIG", None)  # The child is no member of the user's cluster.
-    if env.pop(settings.WE_TURNED_OFF_PASS, None):
-        env.pop(settings.TURN_OFF_PASS, None)
     if fixes is False:
         env.update({settings.MODE: "off", settings.RAW: "1"})
     elif fixes:

@@ -3,10 +3,24 @@
 from tfmetal_compat.fixes.base import Fix
 
 FIXES = (
-    Fix("plugin-guard", "A plugin that cannot load makes `import tensorflow` fail."),
+    Fix(
+        "plugin-guard",
+        "A plugin that cannot load makes `import tensorflow` fail.",
+        guards_import=True,
+        always_needed=True,
+    ),
     Fix("xla", "The device has no XLA compiler.", removes_xla=True),
-    Fix("cpu-fallback", "`parity-check --fix` recorded ops that this device computes wrongly."),
-    Fix("activations", "The plugin's graph pass fuses activations and loses them."),
+    Fix(
+        "cpu-fallback",
+        "`parity-check --fix` recorded ops that this device computes wrongly.",
+        follows_record=True,
+    ),
+    Fix(
+        "activations",
+        "The plugin's graph pass fuses activations and loses them.",
+        turns_pass_off=True,
+        old_weights="lost its ReLUs",
+    ),
     Fix(
         "adamw",
         "Keras's fallback to legacy optimizers fails or drops settings, and unfused Adam is slow.",
@@ -19,6 +33,10 @@ FIXES = (
     Fix("variable-ops", "An op must run where its variable lives, and the plugin lacks kernels."),
     Fix("optimizer-fusion", "The plugin's graph pass can abort on an optimizer's update."),
     Fix("channels-first", "The CPU refuses channels-first ops that fall back to it."),
-    Fix("control-flow", "TensorFlow 2.17 fails in loops and conditionals on a plugin's device."),
+    Fix(
+        "control-flow",
+        "TensorFlow 2.17 fails in loops and conditionals on a plugin's device.",
+        always_needed=True,
+    ),
     Fix("collectives", "The plugin has no kernels for communication between workers."),
 )

@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfmetal_compat.fixes.base import Hooks
 from tfmetal_compat.runtime.arguments import mentions
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
@@ -38,3 +39,6 @@ def _merged(volume: Any, axis: int) -> Any:
     sizes = tf.split(tf.shape(volume), 5)
     sizes[axis : axis + 2] = [sizes[axis] * sizes[axis + 1]]
     return tf.reshape(volume, tf.concat(sizes, 0))
+
+
+HOOKS = Hooks(rules=rules)

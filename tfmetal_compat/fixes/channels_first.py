@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tfmetal_compat.fixes.base import Hooks
 from tfmetal_compat.fixes.conv3d.convolvers import Dilated
 from tfmetal_compat.fixes.conv3d.geometry import Window, listed_sizes
 from tfmetal_compat.lowering import layouts
@@ -55,3 +56,6 @@ def _dilated_gradient(op_type: str, attrs: dict[str, Any], left: Any, right: Any
     if op_type == "Conv2DBackpropInput":
         return convolver.input_gradient(listed_sizes(left, unknown), right, grad)
     return convolver.filter_gradient(left, listed_sizes(right, unknown), grad)
+
+
+HOOKS = Hooks(rules=rules)

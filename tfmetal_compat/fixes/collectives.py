@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfmetal_compat.fixes.base import Details, Hooks
 from tfmetal_compat.lowering.cpu import rerun_on_cpu
 from tfmetal_compat.runtime import rule_book
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
@@ -31,7 +32,7 @@ def rules() -> RuleSet:
     return [Rule(_OPS, _on_host, when=_is_sole_gpu)]
 
 
-def details() -> dict[str, Any]:
+def details() -> Details:
     if os.environ.get("TF_CONFIG") or rule_book.fired["collectives"]:
         return {}
     return {"active": False, "state": "waiting for a cluster"}
@@ -48,3 +49,6 @@ def _on_host(op: Op, *inputs: Any) -> list[Any]:
     # that they ask for is in the graph's control edges already.
     data = [tensor for tensor in inputs if tensor.dtype != tf.resource]
     return rerun_on_cpu(op, *data, communication_hint="ring")
+
+
+HOOKS = Hooks(rules=rules, details=details)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tfmetal_compat._core import notices
 from tfmetal_compat._core.patches import Patches
+from tfmetal_compat.fixes.base import Details, Hooks
 from tfmetal_compat.graph import devices
 from tfmetal_compat.runtime import streams
 
@@ -19,7 +18,10 @@ def patch_tensorflow(patches: Patches) -> None:
         )
 
 
-def details() -> dict[str, Any]:
+def details() -> Details:
     if streams.are_shared():
         return {"active": False, "state": "off: TensorFlow's runtime started before the import"}
     return {"active": streams.IS_AFFECTED}
+
+
+HOOKS = Hooks(patch_tensorflow=patch_tensorflow, details=details)

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfmetal_compat._core import notices, settings
 from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.fixes import activations, culprit_record, variable_ops
+from tfmetal_compat.fixes.base import Details, Hooks
 from tfmetal_compat.install import keras_modules
 from tfmetal_compat.lowering import cpu, cpu_ops, layouts
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
@@ -30,7 +31,7 @@ _ON_REFERENCES = re.compile("Apply|ScatterNd(Add|Sub|Min|Max|Update)")
 _LAPSED = "the record lapsed when TensorFlow or the plugin changed; run `parity-check --fix` again"
 
 
-def details() -> dict[str, Any]:
+def details() -> Details:
     routed = _routed()
     if routed:
         return {"culprits": [{"ops": list(entry.ops), "route": entry.route} for entry in routed]}
@@ -126,3 +127,8 @@ def _end_fusion(op: Op, *inputs: Any) -> list[Any]:
     if outputs and outputs[0].dtype.is_floating:
         outputs[0] = tf.raw_ops.Snapshot(input=outputs[0])
     return outputs
+
+
+HOOKS = Hooks(
+    rules=rules, patch_tensorflow=patch_tensorflow, patch_keras=patch_keras, details=details
+)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tfmetal_compat.fixes.base import Hooks
 from tfmetal_compat.lowering.cpu import rerun_on_cpu
 from tfmetal_compat.runtime.rules import Rule, RuleSet
 
@@ -11,3 +12,6 @@ _OPS = ("StatelessRandomUniformInt", "StatelessRandomUniformIntV2")
 
 def rules() -> RuleSet:
     return [Rule(_OPS, rerun_on_cpu, when=lambda op: op.has_kernel("GPU"))]
+
+
+HOOKS = Hooks(rules=rules)

@@ -12,6 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfmetal_compat.fixes.base import Hooks
 from tfmetal_compat.graph import registry
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
@@ -68,3 +69,6 @@ def _descend(variable: Any, rate: Any, step: Any) -> Any:
     return tf.raw_ops.ResourceApplyGradientDescent(
         var=variable, alpha=rate, delta=step, use_locking=True
     )
+
+
+HOOKS = Hooks(rules=rules)

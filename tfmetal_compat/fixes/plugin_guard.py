@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfmetal_compat._core import notices
+from tfmetal_compat.fixes.base import Details, Hooks
 from tfmetal_compat.runtime import plugin_loading
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def around_tensorflow_import() -> contextlib.AbstractContextManager[None]:
     return plugin_loading.intercepted(_load)
 
 
-def details() -> dict[str, Any]:
+def details() -> Details:
     return {"active": bool(_left_out), "left_out": dict(_left_out)}
 
 
@@ -105,3 +106,6 @@ def _warning(inventory: Inventory, copies: list[Plugin]) -> str:
         f"{_loaded[0]} was loaded. To remove the rest, run: "
         + remedies.remove_copies(inventory, spare)
     )
+
+
+HOOKS = Hooks(details=details, around_tensorflow_import=around_tensorflow_import)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,8 +14,8 @@ from tfmetal_compat.errors import InputError, unknown_name
 from tfmetal_compat.fixes import FIXES
 from tfmetal_compat.fixes.lifecycle import Installation
 
-_lock = threading.RLock()
-_installation: Installation | None = None
+_HOOK = "tfmetal_compat.runtime.hook"  # Loaded only once a METAL device may turn up.
+_installation = Installation()
 
 
 def enable(only: Iterable[str] | str | None = None, skip: Iterable[str] | str = ()) -> None:
@@ -27,12 +27,23 @@ def enable(only: Iterable[str] | str | None = None, skip: Iterable[str] | str = 
         tfmetal_compat.enable(skip=["activations"])
     """
     chosen = _default_choice() if only is None else _fix_names(only)
-    _install(chosen - _fix_names(skip))
+    _installation.choose(chosen - _fix_names(skip), enabled=True)
 
 
 def disable() -> None:
     """Undoes every fix. Functions that were traced meanwhile run as stock TensorFlow again."""
-    _install(None)
+    _installation.choose((), enabled=False)
+
+
+def start() -> None:
+    """What the import does."""
+    if os.environ.pop(settings.WE_TURNED_OFF_PASS, None):  # By a parent; this process chooses anew.
+        os.environ.pop(settings.TURN_OFF_PASS, None)
+    if settings.mode() != "off":
+        enable()
+    elif os.environ.get(settings.RAW):
+        needed = {fix.name for fix in FIXES if fix.always_needed}
+        _installation.choose(needed & _default_choice(), enabled=False)
 
 
 def status() -> dict[str, Any]:
@@ -41,17 +52,12 @@ def status() -> dict[str, Any]:
     `status()["fixes"]["activations"]` holds `active`, `state`, `reason` and, for a fix that
     chooses between routes, `route` and `route_reason`.
     """
-    installation = _installation
-    off = {"active": False, "state": "off: the fixes are disabled"}
-    fixes = {
-        fix.name: {"reason": fix.reason, **(installation.describe(fix) if installation else off)}
-        for fix in FIXES
-    }
+    fixes = {fix.name: {"reason": fix.reason, **_installation.describe(fix)} for fix in FIXES}
     return {
         "version": __version__,
-        "enabled": installation is not None,
+        "enabled": _installation.enabled,
         "mode": settings.mode(),
-        "metal_device": installation.has_metal() if installation else None,
+        "metal_device": _installation.has_metal() if _installation.enabled else None,
         "simulated": settings.simulated_faults() is not None,
         "active": [name for name, fix in fixes.items() if fix["active"]],
         "fixes": fixes,
@@ -60,34 +66,27 @@ def status() -> dict[str, Any]:
 
 @contextlib.contextmanager
 def fixes_off() -> Iterator[None]:
-    """What this thread runs inside the block reaches the device raw. Keras stays patched."""
-    hook = sys.modules.get("tfmetal_compat.runtime.hook")
-    with hook.suspended() if hook else contextlib.nullcontext():
+    """What this thread runs inside the block reaches the device raw.
+
+    Other threads keep the rules, but Keras and TensorFlow are unpatched for all of them.
+    """
+    hook = sys.modules.get(_HOOK)
+    with _installation.raw(), hook.suspended() if hook else contextlib.nullcontext():
         yield
 
 
 @contextlib.contextmanager
 def fixes_on() -> Iterator[None]:
     """Runs a block with the user's choice of fixes, or with the default one if all are off."""
-    if _installation is not None:
+    with contextlib.ExitStack() as stack:
+        hook = sys.modules.get(_HOOK)
+        if hook and hook.is_suspended():
+            stack.enter_context(_installation.raw(-1))
+            stack.enter_context(hook.suspended(False))
+        if not _installation.enabled:
+            enable()
+            stack.callback(disable)
         yield
-        return
-    enable()
-    try:
-        yield
-    finally:
-        disable()
-
-
-def _install(names: set[str] | None) -> None:
-    global _installation
-    with _lock:
-        if _installation is not None:
-            _installation.remove()
-        _installation = None
-        if names is not None:
-            _installation = Installation(names, forced=settings.mode() == "on")
-            _installation.apply()
 
 
 def _default_choice() -> set[str]:

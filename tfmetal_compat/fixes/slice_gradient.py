@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.fixes import device_tests
+from tfmetal_compat.fixes.base import Details, Hooks
 from tfmetal_compat.lowering.cpu import rerun_on_cpu
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
@@ -27,7 +28,7 @@ def rules() -> RuleSet:
     return [Rule(["StridedSliceGrad"], rerun_on_cpu, when=_is_wrong, eager_filter=_may_be_wrong)]
 
 
-def details() -> dict[str, Any]:
+def details() -> Details:
     verdict = device_tests.known(_NAME, _is_valid)
     if verdict is None:
         return {"route": "untested", "route_reason": "the first such gradient starts the test"}
@@ -54,7 +55,7 @@ def _rank(op: Op) -> int | None:
     """Input 0 is the shape of the sliced tensor. A constant one spares the shape inference."""
     producer = op.producer(0)
     if producer is not None and producer.type == "Const":
-        return len(op.constant(0))
+        return np.asarray(op.constant(0)).size
     return op.input_shape(0).num_elements()
 
 
@@ -93,3 +94,6 @@ def _is_right(rank: int, index: Any, dtype: str) -> bool:
         except tf.errors.OpError:
             return False
     return np.array_equal(gradient, expected)
+
+
+HOOKS = Hooks(rules=rules, details=details)

@@ -12,6 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfmetal_compat.fixes.base import Hooks
 from tfmetal_compat.graph import registry
 from tfmetal_compat.lowering import cpu
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
@@ -171,3 +172,6 @@ def _run_on_copies(
         copies = {position: cpu.scratch_variable(value) for position, value in values.items()}
         outputs = op.rerun(*(copies.get(position, x) for position, x in enumerate(inputs)))
         return outputs, {i: _read(copy, values[i].dtype) for i, copy in copies.items()}
+
+
+HOOKS = Hooks(rules=rules)

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
+from tensorflow.core.framework.function_pb2 import FunctionDef
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
+from tensorflow.python.framework.cpp_shape_inference_pb2 import CppShapeInferenceResult
 
-FunctionDef = Any
-NodeDef = Any
+if TYPE_CHECKING:
+    from typing_extensions import TypeAlias
+
+__all__ = ["FunctionDef", "NodeDef"]
+
+# What TensorFlow knows of a resource, and of each tensor in it.
+HandleData: TypeAlias = CppShapeInferenceResult.HandleData
+ShapeAndType: TypeAlias = CppShapeInferenceResult.HandleShapeAndType
 
 
 def exists(name: str) -> bool:
@@ -37,12 +46,20 @@ def remove(name: str) -> None:
 
 
 @contextlib.contextmanager
-def tape_stopped() -> Iterator[None]:
-    """Hides a block from gradient tapes and forward accumulators."""
+def unobserved() -> Iterator[None]:
+    """Hides a block from gradient tapes, forward accumulators and `enable_check_numerics`."""
+    thread = context.context()._thread_local_data
+    callbacks, thread.op_callbacks = thread.op_callbacks, []
     was_stopped = pywrap_tfe.TFE_Py_TapeSetIsStopped()
     pywrap_tfe.TFE_Py_TapeSetStopOnThread()
     try:
         yield
     finally:
+        thread.op_callbacks = callbacks
         if not was_stopped:
             pywrap_tfe.TFE_Py_TapeSetRestartOnThread()
+
+
+def anonymous_name() -> str:
+    """The `shared_name` of a resource that is new at each run, and freed with its handle."""
+    return context.anonymous_name()

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.op_def_pb2 import OpDef
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_library, op_def_registry
 
 from tfmetal_compat.graph import registry
-from tfmetal_compat.runtime.site import Site
+from tfmetal_compat.graph.site import Site
 
-OpDef = Any
+Unpack = Callable[[AttrValue], object]
 
 XLA_OPS = frozenset(name for name in dir(gen_xla_ops) if name.startswith("Xla"))
 
@@ -37,7 +39,7 @@ def find(op: str) -> OpDef | None:
 
 
 @cache
-def _attr_defs(op: str) -> dict[str, Any]:
+def _attr_defs(op: str) -> dict[str, OpDef.AttrDef]:
     return {attr.name: attr for attr in op_def_registry.get(op).attr}
 
 
@@ -47,7 +49,7 @@ def function_attrs(op: str) -> tuple[str, ...]:
     return tuple(name for name, attr in _attr_defs(op).items() if "func" in attr.type)
 
 
-def _unpack(attr_value: Any, attr_type: str) -> Any:
+def _unpack(attr_value: AttrValue, attr_type: str) -> object:
     if attr_type.startswith("list("):
         return getattr(attr_value.list, _FIELDS[attr_type[5:-1]][0])
     return getattr(attr_value, _FIELDS[attr_type][0])
@@ -58,7 +60,7 @@ class Slot(NamedTuple):
 
     argument: str
     position: int
-    dtype: Any
+    dtype: tf.DType
 
 
 class BaseOp:
@@ -73,13 +75,13 @@ class BaseOp:
         self.on_gpu = not (site.on_cpu or site.portable)
         self.lost_xla = site.lost_xla
 
-    def _given(self, name: str, unpack: Callable[[Any], Any]) -> Any:
+    def _given(self, name: str, unpack: Unpack) -> object:
         """The attribute's plain value, or None if it was left out."""
         raise NotImplementedError
 
     def attr(self, name: str) -> Any:
         definition = _attr_defs(self.type)[name]
-        value = self._given(name, lambda proto: _unpack(proto, definition.type))
+        value: Any = self._given(name, lambda proto: _unpack(proto, definition.type))
         if value is None:
             value = _unpack(definition.default_value, definition.type)
         if definition.type.startswith("list("):
@@ -100,7 +102,7 @@ class BaseOp:
             self.type, {name: self.attr(name) for name in names}, device_type
         )
 
-    def rerun(self, *inputs: Any, **attrs: Any) -> list[Any]:
+    def rerun(self, *inputs: tf.Tensor, **attrs: object) -> list[tf.Tensor]:
         tensors = [tf.convert_to_tensor(tensor) for tensor in inputs]
         values, rest = {**self.attrs(), **attrs}, tensors
         for argument in op_def_registry.get(self.type).input_arg:
@@ -115,7 +117,7 @@ class BaseOp:
     def output_slots(self) -> list[Slot]:
         return self._slots(op_def_registry.get(self.type).output_arg)
 
-    def _slots(self, arguments: Iterable[Any]) -> list[Slot]:
+    def _slots(self, arguments: Iterable[OpDef.ArgDef]) -> list[Slot]:
         slots = []
         for argument in arguments:
             if argument.type_list_attr:
@@ -128,7 +130,7 @@ class BaseOp:
         return slots
 
 
-def _inferred_attrs(argument: Any, tensors: list[Any]) -> dict[str, Any]:
+def _inferred_attrs(argument: OpDef.ArgDef, tensors: list[tf.Tensor]) -> dict[str, object]:
     inferred = {
         argument.number_attr: len(tensors),
         argument.type_list_attr: [tensor.dtype for tensor in tensors],
@@ -137,7 +139,9 @@ def _inferred_attrs(argument: Any, tensors: list[Any]) -> dict[str, Any]:
     return {name: value for name, value in inferred.items() if name and value is not None}
 
 
-def _emit(op: str, inputs: list[Any], attrs: dict[str, Any], output_count: int) -> list[Any]:
+def _emit(
+    op: str, inputs: list[tf.Tensor], attrs: dict[str, object], output_count: int
+) -> list[tf.Tensor]:
     """By the names in the op's definition: the wrappers in `tf.raw_ops` rename arguments."""
     definitions = _attr_defs(op)
     if tf.executing_eagerly():
@@ -151,7 +155,7 @@ def _emit(op: str, inputs: list[Any], attrs: dict[str, Any], output_count: int) 
     return list(graph._create_op_internal(op, inputs, name=op, attrs=protos).outputs)
 
 
-def _eager_value(value: Any, attr_type: str) -> Any:
+def _eager_value(value: Any, attr_type: str) -> object:
     if attr_type.startswith("list("):
         return [_eager_value(item, attr_type[5:-1]) for item in value]
     if attr_type == "shape":
@@ -159,7 +163,7 @@ def _eager_value(value: Any, attr_type: str) -> Any:
     return tf.as_dtype(value).as_datatype_enum if attr_type == "type" else value
 
 
-def as_outputs(result: Any) -> list[Any]:
+def as_outputs(result: object) -> list[tf.Tensor]:
     """The tensors in what an op wrapper or a rule returned, which is nothing for a bare effect."""
     return [
         tf.convert_to_tensor(item)

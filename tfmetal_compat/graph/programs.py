@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfmetal_compat.graph import functions, op_defs
-from tfmetal_compat.runtime.site import Site
+from tfmetal_compat.graph.site import Site
 
 Ref = tuple[str, int]  # A node's name and one of its outputs; an argument has output 0 alone.
 _ANYWHERE = Site(has_gpu=True, on_cpu=False)

@@ -8,7 +8,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from tensorflow.core.framework.graph_pb2 import GraphDef
+    from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 # Ops that compute nothing: arguments, transfers, control flow and bookkeeping.
 PLUMBING = frozenset(
@@ -42,28 +46,42 @@ class Execution:
         return tuple(sorted({node.op for node in self.nodes if node.device == device} - PLUMBING))
 
 
+_open: list[Execution] = []  # The recordings in progress, outermost first.
+
+
 @contextlib.contextmanager
 def record(fresh: bool = False) -> Iterator[Execution]:
     """Collects the nodes that the block runs. They are there once it ends, even by an error.
 
     TensorFlow reports a function or an eager op only when it first prepares it. `fresh` makes it
-    prepare each again, which also restarts seeded random ops. Blocks cannot be nested.
+    prepare each again, which also restarts seeded random ops. What an inner block runs is hidden
+    from the outer one.
     """
     from tensorflow.python.eager import context
 
-    execution = Execution()
     context.ensure_initialized()
     if fresh:
         context.pywrap_tfe.TFE_ContextClearCaches(context.context()._handle)
     context.enable_run_metadata()
-    context.export_run_metadata()  # Drains what came before.
+    _collect()
+    execution = Execution()
+    _open.append(execution)
     try:
         yield execution
     finally:
-        metadata = context.export_run_metadata()
-        context.disable_run_metadata()
-        for function in metadata.function_graphs:
-            execution.nodes += _nodes(function.post_optimization_graph)
+        _collect()
+        _open[:] = [other for other in _open if other is not execution]
+        if not _open:
+            context.disable_run_metadata()
+
+
+def _collect() -> None:
+    """Gives what TensorFlow has prepared since the last call to the innermost recording."""
+    from tensorflow.python.eager import context
+
+    metadata = context.export_run_metadata()
+    for function in metadata.function_graphs if _open else ():
+        _open[-1].nodes += _nodes(function.post_optimization_graph)
 
 
 def registered_kernels(device_type: str = "GPU") -> dict[str, frozenset[str] | None]:
@@ -86,7 +104,7 @@ def registered_kernels(device_type: str = "GPU") -> dict[str, frozenset[str] | N
     return found
 
 
-def _nodes(graph: Any) -> list[Node]:
+def _nodes(graph: GraphDef) -> list[Node]:
     found = [_node(node, node.device) for node in graph.node]
     # A function that was not inlined, such as a loop's body, runs where its caller does.
     bodies = {function.signature.name: function for function in graph.library.function}
@@ -100,12 +118,12 @@ def _nodes(graph: Any) -> list[Node]:
     return found
 
 
-def _callees(node: Any) -> list[str]:
+def _callees(node: NodeDef) -> list[str]:
     functions = [f for value in node.attr.values() for f in (value.func, *value.list.func)]
     return [node.op, *(function.name for function in functions if function.name)]
 
 
-def _node(node: Any, device: str) -> Node:
+def _node(node: NodeDef, device: str) -> Node:
     attrs = node.attr
     dtype = next((_dtype_name(attrs[key].type) for key in _TYPE_ATTRIBUTES if key in attrs), "")
     fused = tuple(op.decode() for op in attrs["fused_ops"].list.s) if "fused_ops" in attrs else ()

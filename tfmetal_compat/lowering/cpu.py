@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context
 
-from tfmetal_compat.graph import op_defs
+from tfmetal_compat.graph import functions, op_defs
 from tfmetal_compat.runtime.function_view import NodeOp
 from tfmetal_compat.runtime.rules import Op
 
@@ -22,7 +21,7 @@ def rerun_on_cpu(op: Op, *inputs: Any, **attrs: Any) -> list[Any]:
 def scratch_variable(value: Any) -> Any:
     """The handle of a new variable, which is freed with it. A graph makes one at each run."""
     handle = tf.raw_ops.VarHandleOp(
-        dtype=value.dtype, shape=None, shared_name=context.anonymous_name()
+        dtype=value.dtype, shape=None, shared_name=functions.anonymous_name()
     )
     # StatefulRandomBinomial loses its update if the variable shares its memory with `value`.
     tf.raw_ops.AssignVariableOp(resource=handle, value=tf.raw_ops.DeepCopy(x=value))

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Optional
 
+import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.graph import functions, op_defs
-from tfmetal_compat.graph.functions import FunctionDef, NodeDef
+from tfmetal_compat.graph.functions import FunctionDef, HandleData, NodeDef, ShapeAndType
+from tfmetal_compat.graph.op_defs import Unpack
 from tfmetal_compat.graph.shapes import Inference, Output
-from tfmetal_compat.runtime.site import Site
+from tfmetal_compat.graph.site import Site
 
-# The dtype and shape of the variable behind each resource argument; None where unknown.
-Variables = Sequence[Any]
+# What TensorFlow knows of the variable behind each resource argument; None where nothing.
+Variables = tuple[Optional[HandleData], ...]
 
 _RESOURCE = tf.resource.as_datatype_enum
 _PLAIN_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -26,10 +28,9 @@ def node_name(reference: str) -> str:
     return reference.lstrip("^").partition(":")[0]
 
 
-def variables_behind(tensors: Sequence[Any]) -> Variables:
+def variables_behind(tensors: Sequence[tf.Tensor]) -> Variables:
     handles = [t for t in tensors if getattr(t, "dtype", None) is tf.resource]
-    described = [getattr(getattr(h, "_handle_data", None), "shape_and_type", ()) for h in handles]
-    return [entries[0] if entries else None for entries in described]
+    return tuple(getattr(handle, "_handle_data", None) for handle in handles)
 
 
 class FunctionView:
@@ -39,8 +40,16 @@ class FunctionView:
         self.definition = definition
         self.site = site
         arguments = [a.name for a in definition.signature.input_arg if a.type == _RESOURCE]
-        self.variables = dict(zip(arguments, variables)) if len(arguments) == len(variables) else {}
+        self._handles = dict(zip(arguments, variables)) if len(arguments) == len(variables) else {}
         self._resource_arguments = set(arguments)
+        self.read_variables = False
+
+    @cached_property
+    def variables(self) -> dict[str, ShapeAndType]:
+        """The dtype and shape of the variable behind each resource argument, where known."""
+        self.read_variables |= bool(self._handles)
+        known = {name: data for name, data in self._handles.items() if data is not None}
+        return {name: data.shape_and_type[0] for name, data in known.items() if data.shape_and_type}
 
     @cached_property
     def nodes(self) -> dict[str, NodeDef]:
@@ -58,7 +67,9 @@ class FunctionView:
 
     def variables_passed_by(self, node: NodeDef) -> Variables:
         sources = (self._source(name) for name in node.input if not name.startswith("^"))
-        return [self.variables.get(name) for name in sources if name in self._resource_arguments]
+        passed = tuple(self._handles.get(n) for n in sources if n in self._resource_arguments)
+        self.read_variables |= bool(passed)
+        return passed
 
     def _source(self, reference: str) -> str:
         node = self.nodes.get(node_name(reference))
@@ -86,7 +97,7 @@ class FunctionView:
             for slot, shape in zip(slots, known)
         ]
 
-    def result_shapes(self) -> list[Any]:
+    def result_shapes(self) -> list[tf.TensorShape]:
         results = self.definition.signature.output_arg
         return [self.shapes.tensor(self.definition.ret[result.name]).shape for result in results]
 
@@ -106,16 +117,16 @@ class NodeOp(op_defs.BaseOp):
         if "_class" in node.attr:  # Colocated with another node, wherever that goes.
             self.on_gpu = False
 
-    def _given(self, name: str, unpack: Callable[[Any], Any]) -> Any:
+    def _given(self, name: str, unpack: Unpack) -> object:
         return unpack(self.node.attr[name]) if name in self.node.attr else None
 
     def output_references(self) -> list[str]:
         return [f"{self.node.name}:{s.argument}:{s.position}" for s in self.output_slots()]
 
-    def input_shape(self, index: int) -> Any:
+    def input_shape(self, index: int) -> tf.TensorShape:
         return self._view.shapes.tensor(self.node.input[index]).shape
 
-    def output_shape(self, index: int = 0) -> Any:
+    def output_shape(self, index: int = 0) -> tf.TensorShape:
         return self._view.shapes.tensor(self.output_references()[index]).shape
 
     def is_scalar(self, index: int) -> bool:
@@ -127,7 +138,7 @@ class NodeOp(op_defs.BaseOp):
             return not producer.attr("value").tensor_shape.dim
         return producer.type in ("Cast", "Identity", "ReadVariableOp") and producer.is_scalar(0)
 
-    def constant(self, index: int) -> Any:
+    def constant(self, index: int) -> np.ndarray | None:
         producer = self.producer(index)
         if producer is None:
             return None

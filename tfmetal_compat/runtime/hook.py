@@ -8,19 +8,15 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import tensorflow as tf
 from tensorflow.python import pywrap_tfe
-from tensorflow.python.eager import context, core
+from tensorflow.python.eager import context, core, execute
 
 from tfmetal_compat._core.patches import Patches
-from tfmetal_compat.runtime import plugin_pass
-from tfmetal_compat.runtime.engine import Engine
-
-# Gets the name of each op or function that has run, and its outputs.
-Observer = Callable[[str, Any], None]
-observers: list[Observer] = []
+from tfmetal_compat.runtime.engine import Attrs, Engine, Name, Outputs
 
 
 class _Thread(threading.local):
@@ -30,20 +26,18 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+def is_suspended() -> bool:
+    return _thread.suspended
+
+
 @contextlib.contextmanager
-def suspended() -> Iterator[None]:
-    """What this thread runs inside the block reaches the device raw."""
-    before, _thread.suspended = _thread.suspended, True
+def suspended(suspend: bool = True) -> Iterator[None]:
+    """No rule applies to what this thread runs inside the block."""
+    before, _thread.suspended = _thread.suspended, suspend
     try:
         yield
     finally:
         _thread.suspended = before
-
-
-def _observed(name: Any, outputs: Any) -> Any:
-    for observer in observers:
-        observer(name if isinstance(name, str) else name.decode(), outputs)
-    return outputs
 
 
 class Hook:
@@ -52,8 +46,6 @@ class Hook:
     def __init__(self, start: Callable[[], None]) -> None:
         self.engine: Engine | None = None
         self._start: Callable[[], None] | None = start
-        # Ops that may stay on the fast path, which never reaches `_execute`.
-        self._untouched: set[str] = set()
 
     def install(self, patches: Patches) -> None:
         wrappers = {
@@ -65,11 +57,10 @@ class Hook:
         patches.on_undo(self._stop)
         for name, wrap in wrappers.items():
             patches.set(pywrap_tfe, name, wrap(getattr(pywrap_tfe, name)))
+        patches.wrap(execute, "args_to_matching_eager", _convert_as_the_fast_path_does)
 
     def _stop(self) -> None:
-        engine, self.engine, self._start = self.engine, None, None
-        if engine is not None:
-            engine.twins.clear()
+        self.engine = self._start = None
 
     def _current_engine(self) -> Engine | None:
         start = self._start
@@ -78,54 +69,55 @@ class Hook:
             start()
         return None if _thread.suspended else self.engine
 
-    def _fast_path(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        untouched = self._untouched
-
-        def fast_path(*arguments: Any) -> Any:
-            op = arguments[1]
-            if op in untouched and not observers:
-                return original(*arguments)
-            engine = self._current_engine()
-            if engine is not None:
-                if not engine.wants(op):
-                    untouched.add(op)
-                elif engine.wants_call(op, arguments[3:]):
-                    raise core._FallbackException
-            return _observed(op, original(*arguments))
+    def _fast_path(self, original: Callable[..., object]) -> Callable[..., object]:
+        def fast_path(*arguments: Any) -> object:
+            op, engine = arguments[1], self.engine
+            if engine is None or op not in engine.untouched:
+                engine = self._current_engine()
+                if engine is not None and engine.wants(op, arguments[3:]):
+                    raise core._FallbackException  # The op's wrapper then calls `_execute`.
+            return original(*arguments)
 
         return fast_path
 
-    def _execute(self, original: Callable[..., Any]) -> Callable[..., Any]:
+    def _execute(self, original: Callable[..., Outputs]) -> Callable[..., Outputs]:
         def execute(
-            handle: Any, device: str, name: Any, inputs: Any, attrs: Any, *rest: Any
-        ) -> Any:
+            handle: object,
+            device: str,
+            name: Name,
+            inputs: Sequence[tf.Tensor],
+            attrs: Attrs,
+            *rest: object,
+        ) -> Outputs:
             engine = self.engine
-            if (
-                engine is not None
-                and engine.twins.unchanged.get(name) == device
-                and not (observers or plugin_pass.is_off)
-            ):
+            if engine is None or _thread.suspended:
+                engine = self._current_engine()
+                if engine is None:
+                    return original(handle, device, name, inputs, attrs, *rest)
+            attrs = engine.adjusted(attrs)
+            if engine.functions.unchanged.get(name) == device:
                 return original(handle, device, name, inputs, attrs, *rest)
 
-            def run(target: Any, target_attrs: Any) -> Any:
-                if engine is not None:  # Late, since making a twin can settle the route.
-                    target_attrs = plugin_pass.adjusted(target_attrs)
-                return _observed(
-                    target, original(handle, device, target, inputs, target_attrs, *rest)
-                )
+            def run(name: Name, inputs: Sequence[tf.Tensor], attrs: Attrs) -> Outputs:
+                return original(handle, device, name, inputs, attrs, *rest)
 
-            engine = self._current_engine()
-            if engine is None:
-                return run(name, attrs)
             return engine.execute(run, device, name, inputs, attrs)
 
         return execute
 
-    def _remove_function(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        def remove_function(handle: Any, name: Any) -> Any:
+    def _remove_function(self, original: Callable[..., object]) -> Callable[..., object]:
+        def remove_function(handle: object, name: Name) -> object:
             engine = self.engine
             if engine is not None:
-                engine.twins.forget(name if isinstance(name, str) else name.decode())
+                engine.functions.forget(name if isinstance(name, str) else name.decode())
             return original(handle, name)
 
         return remove_function
+
+
+def _convert_as_the_fast_path_does(
+    original: Callable[..., object], values: Iterable[object], *rest: object, **options: object
+) -> object:
+    """There a variable sets the dtype for the arrays and numbers beside it, as a tensor does."""
+    read = [tf.convert_to_tensor(x) if isinstance(x, tf.Variable) else x for x in values]
+    return original(read, *rest, **options)

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 from tfmetal_compat.graph import op_defs
 from tfmetal_compat.graph.functions import FunctionDef, NodeDef
+from tfmetal_compat.graph.site import Site
 from tfmetal_compat.runtime import splicing, templates, transposes, xla
 from tfmetal_compat.runtime.function_view import FunctionView, NodeOp, Variables
 from tfmetal_compat.runtime.rule_book import RuleBook, warn_fix_is_off
 from tfmetal_compat.runtime.rules import Rule
-from tfmetal_compat.runtime.site import Site
 
 _MAX_TEMPLATES = 512
 
@@ -22,15 +21,16 @@ _MAX_TEMPLATES = 512
 class Changes:
     edited: bool = False
     fired: Counter[str] = field(default_factory=Counter)
-    owners: list[Any] = field(default_factory=list)  # See `templates.Template`.
+    owners: list[object] = field(default_factory=list)  # See `templates.Template`.
+    read_variables: bool = False  # Whether the result holds only for variables of these shapes.
 
 
 class Rewriter:
-    """`twin_of(name, site, variables)` names the function to call in place of a callee."""
+    """`copy_of(name, site, variables)` names the function to call in place of a callee."""
 
-    def __init__(self, book: RuleBook, twin_of: Callable[[str, Site, Variables], str]) -> None:
+    def __init__(self, book: RuleBook, copy_of: Callable[[str, Site, Variables], str]) -> None:
         self._book = book
-        self._twin_of = twin_of
+        self._copy_of = copy_of
         self._templates: dict[Hashable, tuple[FunctionDef, Changes]] = {}
         self._forbids_clustering = bool(book.xla_fix) and xla.cpu_is_clustered()
 
@@ -47,20 +47,22 @@ class Rewriter:
         nodes = list(definition.node_def)
         wanted = (node for node in nodes if node.op in self._book.graph)
         # Rules look at the function as it was traced, so nothing is edited until all have looked.
-        replacements = [r for node in wanted if (r := self._replacement(node, view, changes))]
+        found = [self._replacement(node, view, changes) for node in wanted]
+        replacements = [replacement for replacement in found if replacement is not None]
         for node in nodes:
             changes.edited |= self._redirect(node, view)
         splicing.splice(definition, replacements)
         if replacements:
             transposes.cancel(view)
         changes.edited |= bool(replacements)
+        changes.read_variables = view.read_variables
         return changes
 
     def _keeps_xla(self, holder: FunctionDef | NodeDef, site: Site) -> bool:
         return xla.must_compile(holder) and (site.on_cpu or not self._book.xla_fix)
 
     def _redirect(self, node: NodeDef, view: FunctionView) -> bool:
-        """Takes a node off XLA, and points its calls at twins."""
+        """Takes a node off XLA, and points its calls at rewritten copies."""
         site, op, edited = view.site.at(node.device), node.op, False
         if self._book.xla_fix and not site.on_cpu:
             if xla.withdraw(node):
@@ -71,7 +73,7 @@ class Rewriter:
                 xla.forbid_clustering(node)
                 edited = True
         if op_defs.find(op) is None:
-            node.op = self._twin_of(op, site, view.variables_passed_by(node))
+            node.op = self._copy_of(op, site, view.variables_passed_by(node))
             return edited or node.op != op
         attrs = op_defs.function_attrs(op)
         if not attrs or op.startswith("Xla") or self._keeps_xla(node, site):
@@ -80,9 +82,9 @@ class Rewriter:
         site, variables = site.of_callee(op, default_device), view.variables_passed_by(node)
         for value in (node.attr[name] for name in attrs if name in node.attr):
             for callee in [value.func] if value.HasField("func") else value.list.func:
-                twin = self._twin_of(callee.name, site, variables)
-                edited |= twin != callee.name
-                callee.name = twin
+                copy = self._copy_of(callee.name, site, variables)
+                edited |= copy != callee.name
+                callee.name = copy
         return edited
 
     def _replacement(
@@ -109,7 +111,7 @@ class Rewriter:
         definition, owners = templates.trace(rule, op)
         inner = self.rewrite(definition, op.site.inside(rule), ())
         inner.owners += owners
-        if not inner.owners:  # Those with functions of their own live only as long as a twin.
+        if not inner.owners:  # Those with functions of their own live only as long as a copy.
             if len(self._templates) >= _MAX_TEMPLATES:
                 self._templates.clear()
             self._templates[key] = definition, inner

@@ -6,15 +6,17 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from tfmetal_compat._core import notices
-from tfmetal_compat.runtime.rules import Op, Rule
+from tfmetal_compat.errors import one_line
+from tfmetal_compat.runtime.rules import Decline, Op, Rule
 
-# Fix -> eager calls replaced, plus nodes replaced and functions freed of XLA (once a twin).
+# Fix -> eager calls replaced, plus nodes replaced and functions freed of XLA (once a copy).
 fired: Counter[str] = Counter()
+# (fix, op, reason) -> how often one of its rules declined such an op, and said why.
+declined: Counter[tuple[str, str, str]] = Counter()
 
 
-def warn_fix_is_off(fix: str, where: str, error: BaseException) -> None:
-    lines = str(error).strip().splitlines()
-    cause = f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+def warn_fix_is_off(fix: str, where: str, error: Exception | str) -> None:
+    cause = one_line(error)
     notices.warn(f"the fix {fix} is off for {where}, which runs unchanged ({cause}).", topic=fix)
 
 
@@ -43,3 +45,5 @@ class RuleBook:
                 continue
             if wanted:
                 yield rule
+            elif isinstance(wanted, Decline):
+                declined[self.fix_of[rule], op.type, wanted.reason] += 1

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    import numpy as np
+    import tensorflow as tf
 
 
 class Op(Protocol):
@@ -22,22 +26,22 @@ class Op(Protocol):
     def attrs(self) -> dict[str, Any]:
         """Every attribute that `tf.raw_ops` takes as an argument; inferred ones are left out."""
 
-    def rerun(self, *inputs: Any, **attrs: Any) -> list[Any]:
+    def rerun(self, *inputs: tf.Tensor, **attrs: object) -> list[tf.Tensor]:
         """Emits this very op on other inputs, flat as `lower` gets them, or other attributes."""
 
     def has_kernel(self, device_type: str = "GPU") -> bool:
         """Whether that kind of device has a kernel for this op and its dtypes."""
 
-    def input_shape(self, index: int) -> Any:
-        """A tf.TensorShape. In a graph the first call infers shapes, so ask last."""
+    def input_shape(self, index: int) -> tf.TensorShape:
+        """In a graph the first call infers shapes, so ask last."""
 
-    def output_shape(self, index: int = 0) -> Any:
+    def output_shape(self, index: int = 0) -> tf.TensorShape:
         """As `input_shape`, but unknown for an eager op."""
 
     def is_scalar(self, index: int) -> bool:
         """Whether that input plainly is one. Unlike `input_shape`, it costs next to nothing."""
 
-    def constant(self, index: int) -> Any:
+    def constant(self, index: int) -> np.ndarray | None:
         """That input as a NumPy array, or None if it is not known before the op runs."""
 
     def producer(self, index: int) -> Op | None:
@@ -45,6 +49,16 @@ class Op(Protocol):
 
     def is_sole_consumer(self, index: int) -> bool:
         """Whether nothing but this op uses the node that makes that input."""
+
+
+@dataclass(frozen=True)
+class Decline:
+    """What `when` returns in place of False to say why. `run --placement` shows the reason."""
+
+    reason: str
+
+    def __bool__(self) -> bool:
+        return False
 
 
 def always(op: Op) -> bool:
@@ -56,7 +70,7 @@ class Rule:
     """Replaces an op by `lower(op, *inputs)`, which is ordinary TensorFlow code.
 
     For an eager op `lower` runs with the tape stopped; for a node it is traced and spliced into
-    the function's twin. Gradients are those of the stock op, so backward ops need rules of their
+    a copy of the function. Gradients are those of the stock op, so backward ops need rules of their
     own. What `lower` emits passes through the other rules. The first rule that matches is used.
 
     Traces are shared between nodes with equal attributes, dtypes and `variant(op)`, and with
@@ -64,8 +78,8 @@ class Rule:
     """
 
     ops: Collection[str]
-    lower: Callable[..., Any]
-    when: Callable[[Op], bool] = always
+    lower: Callable[..., object]
+    when: Callable[[Op], bool | Decline] = always
     eager: bool = True
     graph: bool = True
     # Leaving TensorFlow's eager fast path is slow, so this can rule a call out before `when`. It
@@ -73,12 +87,13 @@ class Rule:
     eager_filter: Callable[[Sequence[Any]], bool] | None = None
     # Traces `lower` with the inputs' inferred shapes; otherwise even their ranks are unknown.
     static_shapes: bool = False
-    variant: Callable[[Op], Any] | None = None
+    variant: Callable[[Op], object] | None = None
     # Also matches work that is placed on the CPU.
     on_cpu: bool = False
     # Swallows the node that makes this input, whose own inputs take its place. `when` must check
-    # `is_sole_consumer` for it.
+    # `is_sole_consumer` for it. With `depth` 2, so too the node that makes that node's first input.
     absorbs: int | None = None
+    depth: int = 1
 
 
 RuleSet = Sequence[Rule]

@@ -15,7 +15,7 @@ from tfmetal_compat.graph import devices
 from tfmetal_compat.runtime import plugin_pass
 
 
-def watch(patches: Patches, protect_activations: bool) -> None:
+def watch(patches: Patches) -> None:
     def create(
         original: Callable[..., None],
         self: Any,
@@ -25,7 +25,7 @@ def watch(patches: Patches, protect_activations: bool) -> None:
     ) -> None:
         if _may_use_metal(config):
             message = "a tf.compat.v1.Session gets none of the fixes"
-            if protect_activations:
+            if plugin_pass.is_off():
                 config = _without_fusion(config)
                 message = (
                     "a tf.compat.v1.Session runs with the plugin's graph pass off, which keeps its "

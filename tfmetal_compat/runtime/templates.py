@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -17,15 +17,20 @@ class Template(NamedTuple):
     definition: FunctionDef
     # The traces whose inner functions, such as a loop's body, the nodes call. TensorFlow
     # unregisters those when the trace is collected.
-    owners: list[Any]
+    owners: list[object]
 
 
 def replaced_inputs(rule: Rule, op: NodeOp) -> list[tuple[NodeOp, int]]:
     """What `lower` receives, each as an op and the index of one of its inputs."""
     inputs = [(op, index) for index in range(len(op.input_slots()))]
-    if rule.absorbs is not None and (producer := op.producer(rule.absorbs)) is not None:
-        absorbed = [(producer, index) for index in range(len(producer.input_slots()))]
-        inputs[rule.absorbs : rule.absorbs + 1] = absorbed
+    if rule.absorbs is None:
+        return inputs
+    for _ in range(rule.depth):
+        owner, index = inputs[rule.absorbs]
+        producer = owner.producer(index)
+        if producer is not None:
+            absorbed = [(producer, index) for index in range(len(producer.input_slots()))]
+            inputs[rule.absorbs : rule.absorbs + 1] = absorbed
     return inputs
 
 
@@ -57,10 +62,10 @@ def trace(rule: Rule, op: NodeOp) -> Template:
     ]
     pending = [op]  # Emptied by the trace, so that a kept one does not hold the whole function.
 
-    def lowered(*inputs: Any) -> list[Any]:
+    def lowered(*inputs: tf.Tensor) -> list[tf.Tensor]:
         return op_defs.as_outputs(rule.lower(pending.pop(), *inputs))
 
-    with functions.tape_stopped(), tf.device(None):
+    with functions.unobserved(), tf.device(None):
         concrete = tf.function(lowered, autograph=False).get_concrete_function(*specs)
     expected, found = [s.dtype for s in op.output_slots()], [t.dtype for t in concrete.outputs]
     if found != expected or concrete.captured_inputs:

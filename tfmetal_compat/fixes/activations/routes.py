@@ -8,7 +8,6 @@ from tfmetal_compat.fixes.activations import ladder
 from tfmetal_compat.fixes.activations.choice import (
     FUSED_ACTIVATIONS,
     KERNELS,
-    NO_PLUGIN_PASS,
     PLUGINS_OWN,
     Choice,
 )
@@ -62,11 +61,7 @@ def _wants_barrier(op: Op) -> bool:
 
 
 def _follow_ladder() -> Choice:
-    from tfmetal_compat.runtime import plugin_pass
-
-    choice = ladder.settle()
-    plugin_pass.set_off(choice.route == NO_PLUGIN_PASS)
-    return choice
+    return ladder.settle()
 
 
 def _may_stay_fused(op: Op, choice: Choice) -> bool:

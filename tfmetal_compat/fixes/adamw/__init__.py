@@ -7,6 +7,7 @@ from typing import Any
 
 from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.fixes.adamw import classes, fallback, fused, legacy
+from tfmetal_compat.fixes.base import Hooks
 from tfmetal_compat.install import keras_modules
 
 
@@ -23,3 +24,6 @@ def __getattr__(name: str) -> Any:
     if name == "LegacyAdamW":
         return legacy.adamw_class(keras_modules.current())
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+HOOKS = Hooks(patch_keras=patch_keras)

@@ -5,11 +5,10 @@ They run on the GPU as 2-D ops where the on-device test finds that right, and ot
 
 from __future__ import annotations
 
+from tfmetal_compat.fixes.base import Hooks
 from tfmetal_compat.fixes.conv3d import route
 from tfmetal_compat.fixes.conv3d.route import details
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
-
-__all__ = ["details", "rules"]
 
 
 def rules() -> RuleSet:
@@ -41,3 +40,6 @@ def rules() -> RuleSet:
         Rule(tuple(gpu_route.ENGINES), gpu_route.lower, when=suits_gpu, static_shapes=True),
         Rule(cpu_route.OPS, cpu_route.lower, when=needs_cpu_route, on_cpu=True),
     ]
+
+
+HOOKS = Hooks(rules=rules, details=details)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.fixes.conv3d import blocks, channels, convolvers
@@ -97,7 +98,7 @@ def run(op_type: str, attrs: dict[str, Any], *inputs: Tensor, result: Shape) -> 
 
 def _shape(op: Op, index: int) -> list[Any]:
     if _SIZES.get(op.type) == index and op.eager:
-        return op.constant(index).ravel().tolist()
+        return np.asarray(op.constant(index)).ravel().tolist()
     shape = op.output_shape() if _SIZES.get(op.type) == index else op.input_shape(index)
     return [None] * 5 if shape.rank is None else shape.as_list()
 

@@ -12,7 +12,7 @@ from types import FrameType
 
 # Tracing, our rewriting and on-device tests, and a debugger's prompt.
 _PREPARING = re.compile(
-    r"/framework/func_graph\.py$|/tfmetal_compat/(runtime/twins|fixes/device_tests|native/\w+)\.py$|/bdb\.py$"
+    r"/framework/func_graph\.py$|/tfmetal_compat/(runtime/rewritten|fixes/device_tests|native/\w+)\.py$|/bdb\.py$"
 )
 _WAITS_FOR_DEVICE = re.compile(
     r"/tensorflow/python/(eager/(execute|context)|framework/ops|ops/gen_\w+|client/session)\.py$"

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfmetal_compat.graph import devices
-from tfmetal_compat.runtime.rules import Rule
+
+if TYPE_CHECKING:
+    from tfmetal_compat.runtime.rules import Rule
 
 
 class Site(NamedTuple):
