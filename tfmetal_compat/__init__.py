@@ -9,8 +9,8 @@ Apple silicon.
 from __future__ import annotations
 
 import importlib
-from typing import Any
 
+from tfmetal_compat._core import settings
 from tfmetal_compat._core.version import __version__
 from tfmetal_compat.fixes import shim
 from tfmetal_compat.fixes.shim import disable, enable, status
@@ -21,7 +21,7 @@ __all__ = ["__version__", "disable", "enable", "status"]
 _LAZY = {"AdamW": "fixes.adamw", "LegacyAdamW": "fixes.adamw", "StallWatchdog": "runner.stalls"}
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name == "parity":
         return importlib.import_module(f"{__name__}.parity")
     if name in _LAZY:
@@ -33,4 +33,6 @@ def __dir__() -> list[str]:
     return sorted([*__all__, *_LAZY, "parity"])
 
 
+if settings.hides_gpu():
+    importlib.import_module(f"{__name__}.runtime.hidden_gpu").hide()
 shim.start()

@@ -10,6 +10,7 @@ from tfmetal_compat._core import notices
 MODE = "TFMETAL_COMPAT"
 SKIP = "TFMETAL_COMPAT_SKIP"
 CACHE = "TFMETAL_COMPAT_CACHE"
+DEVICE = "TFMETAL_COMPAT_DEVICE"
 # Set by the simulator's launcher, to the faults that are on or to "none".
 SIMULATED_FAULTS = "TFMETAL_COMPAT_SIM_FAULTS"
 # With the mode "off" in a child of ours: it still gets the fixes that TensorFlow needs to run.
@@ -45,6 +46,10 @@ def split_names(text: str) -> list[str]:
 
 def mode(env: Mapping[str, str] = os.environ) -> str:
     return choice(MODE, ("auto", "on", "off"), env)
+
+
+def hides_gpu() -> bool:
+    return choice(DEVICE, ("gpu", "cpu")) == "cpu"
 
 
 def skipped_fixes() -> list[str]:

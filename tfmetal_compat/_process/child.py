@@ -11,8 +11,9 @@ import resource
 import signal
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
+from typing import Any
 
 from tfmetal_compat.errors import CompatError
 
@@ -38,6 +39,12 @@ def untimed() -> Iterator[None]:
         _send(RESUME, None)
 
 
+def resolve(function: str) -> Callable[..., Any]:
+    """The function that "module:name" stands for."""
+    module, _, name = function.partition(":")
+    return getattr(importlib.import_module(module), name)
+
+
 def serve(request_descriptor: int, reply_descriptor: int) -> None:
     global _parent
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Crashes are expected here.
@@ -52,8 +59,7 @@ def serve(request_descriptor: int, reply_descriptor: int) -> None:
         request = requests.get()
         try:
             function, arguments = pickle.loads(request)
-            module, _, name = function.partition(":")
-            value = getattr(importlib.import_module(module), name)(*arguments)
+            value = resolve(function)(*arguments)
             _send(REPLY, ("ok", value, "", None))
         except CompatError as error:
             _send(REPLY, ("error", None, str(error), error))

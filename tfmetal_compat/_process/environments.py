@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 
 from tfmetal_compat._core import settings
+from tfmetal_compat._process import inheritance
 
 
 def for_child(
@@ -16,7 +17,8 @@ def for_child(
     With `fixes=False` the child is raw: it gets only the fixes without which TensorFlow cannot
     run. With True they are on, but for those that the user skips. None leaves the user's setting.
     """
-    env = dict(os.environ if base is None else base)
+    env = inheritance.without_fixes(os.environ if base is None else base)
+    env.pop(settings.DEVICE, None)  # Our children are there to examine the GPU.
     env.pop("TF_CONFIG", None)  # The child is no member of the user's cluster.
     if fixes is False:
         env.update({settings.MODE: "off", settings.RAW: "1"})

@@ -15,9 +15,10 @@ from tfmetal_compat.errors import EXIT_BAD_INPUT, EXIT_INTERRUPTED, CompatError
 
 COMMANDS = {
     "demo": "show the reported failures without and with the import",
-    "run": "run a script with the fixes on",
+    "run": "run a script, a module or a command with the fixes on",
+    "autoload": "turn the fixes on for every process of this environment",
     "parity-check": "compare the GPU with the CPU, op by op or on one model",
-    "doctor": "say why this environment does not work, and how to mend it",
+    "doctor": "say why this environment does not work, and how to fix it",
     "bench": "say whether the GPU or the CPU runs a model faster",
 }
 

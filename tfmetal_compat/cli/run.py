@@ -1,4 +1,4 @@
-"""Runs a script as `python SCRIPT ARGS` would, with the fixes on.
+"""Runs a script as `python SCRIPT ARGS` would, or a module or a command, with the fixes on.
 
 Standard input, standard output and the exit code are the script's, and so is every option after
 SCRIPT. What this command has to say goes to standard error.
@@ -15,12 +15,15 @@ from tfmetal_compat._core import settings
 from tfmetal_compat._process import workers
 from tfmetal_compat.cli import options
 from tfmetal_compat.errors import InputError
-from tfmetal_compat.runner import attempt, signals
+from tfmetal_compat.runner import attempt, commands, signals
 from tfmetal_compat.runner.stalls.monitor import MIN_SECONDS
 
 EXAMPLES = """\
 examples:
   tfmetal-compat run train.py --epochs 3
+  tfmetal-compat run -m pytest tests
+  tfmetal-compat run jupyter lab
+  tfmetal-compat run --cpu train.py           hide the GPU
   tfmetal-compat run --placement train.py     which ops ran on the GPU?
   tfmetal-compat run --restart 5 train.py     survive stalls and crashes
   tfmetal-compat run --simulate train.py      on Linux"""
@@ -28,9 +31,18 @@ examples:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.allow_abbrev = False  # Or the script's own `--s` would be ambiguous.
-    parser.usage = "%(prog)s [options] SCRIPT [ARGS ...]"
+    parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
     parser.add_argument(
-        "words", metavar="SCRIPT [ARGS ...]", nargs=argparse.REMAINDER, help="what to run"
+        "words",
+        metavar="SCRIPT [ARGS ...]",
+        nargs=argparse.REMAINDER,
+        help="a Python script, or a command on the PATH",
+    )
+    parser.add_argument(
+        "-m", dest="is_module", action="store_true", help="run a module, as `python -m` does"
+    )
+    parser.add_argument(
+        "--cpu", action="store_true", help=f"hide the GPU, as {settings.DEVICE}=cpu does"
     )
     parser.add_argument(
         "--placement",
@@ -53,13 +65,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
-    if not command:
+    words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not words:
         raise InputError("Name the script to run, as in `tfmetal-compat run train.py`.")
     if arguments.stall_seconds is not None and arguments.restart is None:
         raise InputError("--stall-seconds needs --restart.")
-    attempt.check_script(command[0])
+    if arguments.is_module:
+        command = commands.for_module(words)
+    else:
+        command = commands.for_path_or_name(words, os.environ)
     env = options.device_environment(arguments)
+    if arguments.cpu:
+        env[settings.DEVICE] = "cpu"
     restarts = arguments.restart or 0
     seconds = None if arguments.restart is None else arguments.stall_seconds or MIN_SECONDS
     for used in range(restarts + 1):
@@ -70,11 +87,15 @@ def run(arguments: argparse.Namespace) -> int:
             break
         what = "stalled" if ending.stalled else workers.describe_exit(ending.code)
         if used < restarts:
-            _say(f"tfmetal-compat: the script {what}; restart {used + 1} of {restarts}.\n")
-        else:
-            _say(
-                f"tfmetal-compat: the script {what}{'; no restart is left' if restarts else ''}.\n"
-            )
+            what += f"; restart {used + 1} of {restarts}"
+        elif restarts:
+            what += "; no restart is left"
+        _say(f"tfmetal-compat: the script {what}.\n")
+    if not (ending.reached or ending.stopped):
+        _say(
+            f"tfmetal-compat: warning: {words[0]} got no fixes: it started no Python of "
+            f"{sys.prefix} that reads PYTHONPATH.\n"
+        )
     if arguments.placement:
         _say(_placement(ending))
     if ending.code and not (ending.stopped or ending.stalled):
@@ -84,7 +105,7 @@ def run(arguments: argparse.Namespace) -> int:
     return ending.code if ending.code >= 0 else 128 - ending.code
 
 
-def _placement(ending: attempt.Ending) -> str:
+def _placement(ending: attempt.Attempt) -> str:
     from tfmetal_compat.report import placement
 
     if ending.placement is not None:
@@ -95,7 +116,7 @@ def _placement(ending: attempt.Ending) -> str:
     return f"tfmetal-compat: no placement to report: the script {cause}.\n"
 
 
-def _hint(ending: attempt.Ending) -> str:
+def _hint(ending: attempt.Attempt) -> str:
     from tfmetal_compat.doctor.explain import explain
     from tfmetal_compat.report.explanations import as_text
 

@@ -6,14 +6,11 @@ that layout, and dilation in a convolution's gradients.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import tensorflow as tf
 
 from tfmetal_compat.fixes.base import Hooks
-from tfmetal_compat.fixes.conv3d.convolvers import Dilated
-from tfmetal_compat.fixes.conv3d.geometry import Window, listed_sizes
-from tfmetal_compat.lowering import layouts
-from tfmetal_compat.runtime.arguments import attribute, mentions
+from tfmetal_compat.lowering import cpu_ops, layouts
+from tfmetal_compat.runtime.arguments import is_dilated, mentions
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
 _IMAGE_OPS = [op for op in layouts.ROLES if "3D" not in op]
@@ -24,9 +21,9 @@ def rules() -> RuleSet:
     return [
         Rule(
             _CONV_GRADIENTS,
-            lambda op, *inputs: layouts.lower(op, *inputs, run=_dilated_gradient),
-            when=lambda op: _is_dilated(op) and _may_run_on_cpu(op),
-            eager_filter=_may_be_dilated,
+            _as_the_cpu_can,
+            when=lambda op: max(op.attr("dilations")) > 1 and _may_run_on_cpu(op),
+            eager_filter=is_dilated,
             on_cpu=True,
         ),
         Rule(
@@ -43,19 +40,8 @@ def _may_run_on_cpu(op: Op) -> bool:
     return not (op.on_gpu and op.has_kernel("GPU"))
 
 
-def _may_be_dilated(arguments: Sequence[Any]) -> bool:
-    return max(attribute(arguments, "dilations") or [1]) > 1
-
-
-def _is_dilated(op: Op) -> bool:
-    return max(op.attr("dilations")) > 1 and op.attr("padding") != "EXPLICIT"
-
-
-def _dilated_gradient(op_type: str, attrs: dict[str, Any], left: Any, right: Any, grad: Any) -> Any:
-    convolver, unknown = Dilated(Window.of(attrs)), [None] * 4
-    if op_type == "Conv2DBackpropInput":
-        return convolver.input_gradient(listed_sizes(left, unknown), right, grad)
-    return convolver.filter_gradient(left, listed_sizes(right, unknown), grad)
+def _as_the_cpu_can(op: Op, *inputs: tf.Tensor) -> tf.Tensor:
+    return cpu_ops.run(op.type, op.attrs(), *inputs)
 
 
 HOOKS = Hooks(rules=rules)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 import sys
-from typing import Any
+from types import ModuleType
 
 import tensorflow as tf
 
 from tfmetal_compat._core import notices, settings
 from tfmetal_compat._core.patches import Patches
-from tfmetal_compat.fixes import activations, culprit_record, variable_ops
+from tfmetal_compat.fixes import culprit_record, variable_ops
+from tfmetal_compat.fixes.activations import rules as activations
 from tfmetal_compat.fixes.base import Details, Hooks
 from tfmetal_compat.install import keras_modules
-from tfmetal_compat.lowering import cpu, cpu_ops, layouts
+from tfmetal_compat.lowering import cpu
+from tfmetal_compat.graph import devices
+from tfmetal_compat.runtime import plugin_pass
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
 # A graph pass may swallow these into the op before, wherever they are placed.
@@ -62,7 +64,7 @@ def patch_tensorflow(patches: Patches) -> None:
     patches.on_undo(lambda: optimizer.set_experimental_options({option: before}))
 
 
-def patch_keras(patches: Patches, keras: Any) -> None:
+def patch_keras(patches: Patches, keras: ModuleType) -> None:
     """The CudnnRNN ops have no CPU kernel, so LSTM and GRU take their plain loops."""
     if not any(op.startswith("CudnnRNN") for op in _single_ops()):
         return
@@ -100,33 +102,27 @@ def _rule_for_cpu(op_type: str) -> Rule | None:
         return Rule([op_type], variable_ops.through_cpu, when=_cpu_can)
     if _ON_REFERENCES.match(op_type):
         return None
-    return Rule([op_type], _on_cpu, when=_cpu_can)
+    return Rule([op_type], _on_cpu if op_type in _SWALLOWED else cpu.rerun_on_cpu, when=_cpu_can)
 
 
 def _cpu_can(op: Op) -> bool:
     return op.has_kernel("CPU")
 
 
-def _on_cpu(op: Op, *inputs: Any) -> Any:
-    with tf.device(cpu.CPU):
-        if op.type in layouts.ROLES:
-            return layouts.lower(op, *inputs, run=_undilated)
-        if op.type in _SWALLOWED and not op.eager:
-            inputs = (tf.raw_ops.Snapshot(input=inputs[0]), *inputs[1:])
-        return op.rerun(*inputs)
+def _on_cpu(op: Op, first: tf.Tensor, *rest: tf.Tensor) -> list[tf.Tensor]:
+    with tf.device(devices.CPU):
+        return cpu.rerun_on_cpu(op, _barrier(first), *rest)
 
 
-def _undilated(op_type: str, attrs: dict[str, Any], *inputs: Any) -> Any:
-    names = inspect.signature(getattr(tf.raw_ops, op_type)).parameters
-    return cpu_ops.call(op_type, **dict(zip(names, inputs)), **attrs)
-
-
-def _end_fusion(op: Op, *inputs: Any) -> list[Any]:
-    # Grappler removes an Identity before the plugin's pass looks, but not a Snapshot.
+def _end_fusion(op: Op, *inputs: tf.Tensor) -> list[tf.Tensor]:
     outputs = op.rerun(*inputs)
-    if outputs and outputs[0].dtype.is_floating:
-        outputs[0] = tf.raw_ops.Snapshot(input=outputs[0])
-    return outputs
+    return [*map(_barrier, outputs[:1]), *outputs[1:]]
+
+
+def _barrier(value: tf.Tensor) -> tf.Tensor:
+    """Grappler removes an Identity before the plugin's pass looks, but not a Snapshot."""
+    may_be_fused = not (plugin_pass.is_off() or tf.executing_eagerly()) and value.dtype.is_floating
+    return tf.raw_ops.Snapshot(input=value) if may_be_fused else value
 
 
 HOOKS = Hooks(

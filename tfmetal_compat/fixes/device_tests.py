@@ -1,106 +1,207 @@
-"""Questions that only the user's own device can answer, asked once and remembered.
+"""Proves a route on the user's own device, once, in a child process, and remembers the verdict.
 
-def decide(trial):
-    outcome = trial("package.module:check", timeout=60)  # In a child process, fixes off.
-    return {"right": outcome.ok and outcome.value}
+    test = DeviceTest("conv3d-float32", "package.module:checks", ("float32",), "testing this, once")
+    if test.verdict().passed("Conv3D"): ...
 
-verdict = probes.verdict("name", decide, "testing this on the GPU, once")
+The function yields `device_checks.Check`s. Nothing here loads TensorFlow.
 """
 
 from __future__ import annotations
 
-import contextlib
 import os
+import re
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 
 from tfmetal_compat._core import cache, notices, settings
-from tfmetal_compat._process import workers
+from tfmetal_compat._core.version import __version__
+from tfmetal_compat._process import child, environments, workers
+from tfmetal_compat.errors import one_line
 from tfmetal_compat.install import environment
 
-FORMAT = 1
-# A time-out may only mean a busy machine, so the verdict that follows from one lapses. The wait
-# grows with each in a row, so that a device that really hangs is not tested at every start.
-RETRY_SECONDS = (60, 3600, 86_400, 7 * 86_400)
-_IN_TRIAL = "TFMETAL_COMPAT_IN_TRIAL"
-
-Verdict = dict[str, Any]
-_verdicts: dict[str, Verdict] = {}
-
-
-class Trial:
-    """Runs "module:function" in a fresh child process that sees the device raw."""
-
-    def __init__(self) -> None:
-        self.provisional = False  # Set it if the verdict may not hold for good.
-
-    def __call__(self, function: str, *arguments: Any, timeout: float) -> workers.Outcome:
-        with self.session() as call:
-            return call(function, *arguments, timeout=timeout)
-
-    @contextlib.contextmanager
-    def session(self) -> Iterator[Callable[..., workers.Outcome]]:
-        """Makes several calls in one child, which restarts after a crash."""
-        env = {**os.environ, settings.MODE: "off", _IN_TRIAL: "1"}
-        env.pop("TF_CONFIG", None)  # The child is no member of the user's cluster.
-        with workers.Worker(env) as worker:
-
-            def call(function: str, *arguments: Any, timeout: float) -> workers.Outcome:
-                outcome = worker.call(function, *arguments, timeout=timeout)
-                self.provisional |= outcome.status == "timeout"
-                return outcome
-
-            yield call
+FORMAT = 2
+CHECK_SECONDS = 45
+# Trouble may pass, so a verdict that it spoilt expires. The wait grows with each such verdict in
+# a row, so that a device that is really broken is not tested at every start.
+RETRY_SECONDS = (0, 60, 3600, 86_400, 7 * 86_400)
+_AT_ONCE, _SOON, _TOMORROW = 0, 1, 3
+_MOST_CRASHES = 3
+_IN_TEST = "_TFMETAL_COMPAT_IN_DEVICE_TEST"
+_CHILD = "tfmetal_compat.fixes.device_checks"
+# Memory ran out, someone ended the child, or Metal dropped its work: no route is to blame.
+_PASSING_TROUBLE = re.compile("SIGKILL|SIGTERM|SIGINT|Exhausted|MemoryError|command buffer exited")
+_LAST_WORDS = re.compile("^.*(METAL device:|failed assertion|uncaught exception).*$", re.MULTILINE)
 
 
-def known(name: str, is_valid: Callable[[Verdict], bool] = lambda verdict: True) -> Verdict | None:
-    """The verdict, if one can be had without a test."""
-    if name not in _verdicts:
-        record = _read(name)
+class Progress(NamedTuple):
+    """What the child says before each check, and again after it."""
+
+    name: str
+    done: bool = False
+    problem: str = ""
+    seconds: float | None = None
+
+
+@dataclass
+class Verdict:
+    right: list[str] = field(default_factory=list)
+    wrong: dict[str, str] = field(default_factory=dict)  # How, by the check's name.
+    failure: str = ""  # Why the test did not get to its end.
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def passed(self, name: str) -> bool:
+        return name in self.right
+
+    def problem(self, name: str) -> str:
+        return self.wrong.get(name) or f"not tested: {self.failure or 'no check covers it'}"
+
+
+_verdicts: dict[str, Verdict] = {}  # By path.
+
+
+@dataclass(frozen=True)
+class DeviceTest:
+    name: str
+    checks: str  # As "module:function".
+    arguments: tuple[object, ...]
+    notice: str
+    from_format_1: Callable[[Mapping[str, object]], Verdict | None] = lambda stored: None
+
+    def known(self) -> Verdict | None:
+        """The verdict, if it can be had without a test."""
+        path = self._path()
+        if path not in _verdicts and (stored := self._stored(path)):
+            _verdicts[path] = stored
+        return _verdicts.get(path)
+
+    def verdict(self) -> Verdict:
+        """Runs the test unless some process has done so."""
+        if known := self.known():
+            return known
+        if os.environ.get(_IN_TEST):
+            return Verdict(failure="another device test is running")
+        path = self._path()
+        with child.untimed(), cache.lock(path.replace("/", "-")):
+            if self.known() is None:
+                notices.inform(self.notice)
+                run = _Run(self)
+                _verdicts[path] = run.verdict()
+                _write(path, _verdicts[path], run.retry)
+        return _verdicts[path]
+
+    def _path(self) -> str:
+        return f"{_folder()}/{self.name}.json"
+
+    def _stored(self, path: str) -> Verdict | None:
+        record = cache.read_json(path) or {}
         stored, expires = record.get("verdict"), record.get("expires")
-        fresh = expires is None or (isinstance(expires, float) and time.time() < expires)
-        if isinstance(stored, dict) and fresh and is_valid(stored):
-            _verdicts[name] = stored
-    return _verdicts.get(name)
+        if not isinstance(stored, dict) or _has_expired(expires):
+            return None
+        if record.get("format") == 1:
+            verdict = self.from_format_1(stored)
+            if verdict is not None:
+                _write(path, verdict, _TOMORROW if verdict.wrong else None)
+            return verdict
+        is_current = record.get("format") == FORMAT and record.get("build") == _build()
+        kinds = {name: type(value) for name, value in asdict(Verdict()).items()}
+        is_whole = {name: type(value) for name, value in stored.items()} == kinds
+        return Verdict(**stored) if is_current and is_whole else None
 
 
-def verdict(
-    name: str,
-    decide: Callable[[Trial], Verdict],
-    notice: str,
-    is_valid: Callable[[Verdict], bool] = lambda verdict: True,
-) -> Verdict | None:
-    """The verdict for this environment; `decide` runs only if no process has found it yet.
-
-    None inside a trial, which must not start another. `is_valid` rejects a damaged record.
-    """
-    found = known(name, is_valid)
-    if found is not None or os.environ.get(_IN_TRIAL):
-        return found
-    with cache.lock(f"verdict-{name}-{environment.fingerprint()}"):
-        if known(name, is_valid) is None:
-            notices.inform(notice)
-            trial = Trial()
-            _verdicts[name] = decide(trial)
-            _write(name, _verdicts[name], trial.provisional)
-    return _verdicts[name]
+def forget() -> None:
+    """Makes every test run again at its next use, in any process."""
+    _verdicts.clear()
+    for path in (cache.root() / _folder()).glob("*.json"):
+        path.unlink(missing_ok=True)
 
 
-def _path(name: str) -> str:
-    return f"verdicts/{environment.fingerprint()}/{name}.json"
+class _Run:
+    """A check that kills the child is wrong, and the next child goes on without it."""
+
+    def __init__(self, test: DeviceTest) -> None:
+        self._test = test
+        self._verdict = Verdict()
+        self._passes: list[str] = []
+        self.retry: int | None = None  # The first of RETRY_SECONDS that applies.
+
+    def verdict(self) -> Verdict:
+        env = environments.for_child(fixes=False, **{_IN_TEST: "1", settings.TURN_OFF_PASS: "1"})
+        with workers.Worker(env, workers.Startup(f"{_CHILD}:start")) as worker:
+            for _ in range(_MOST_CRASHES):
+                if self._ends(worker):
+                    break
+            else:
+                self._verdict.failure = f"the test crashed {_MOST_CRASHES} times"
+        wrong = self._verdict.wrong
+        if not self._verdict.failure:
+            self._verdict.right = [name for name in dict.fromkeys(self._passes) if name not in wrong]
+        if wrong or self._verdict.failure:
+            self._expire(_TOMORROW)
+        return self._verdict
+
+    def _ends(self, worker: workers.Worker) -> bool:
+        test, wrong = self._test, self._verdict.wrong
+        call = f"{_CHILD}:run", test.checks, test.arguments, list(wrong)
+        outcome = worker.call(*call, timeout=CHECK_SECONDS, on_event=self._note)
+        words = _LAST_WORDS.search(outcome.output)
+        cause = one_line(outcome.message + (f" ({words[0]})" if words else ""))
+        trouble = _PASSING_TROUBLE.search(" ".join([cause, outcome.output, *wrong.values()]))
+        if trouble or not outcome.started:
+            self._verdict.failure = cause or f"Metal was in trouble ({trouble and trouble[0]})"
+            wrong.clear()
+            self._expire(_AT_ONCE)
+            return True
+        if outcome.ok:
+            return True
+        if outcome.status == "timeout":
+            self._expire(_SOON)
+        last = outcome.last_event
+        if outcome.status == "error" or not isinstance(last, Progress) or last.done:
+            self._verdict.failure = cause
+            return True
+        wrong[last.name] = cause
+        return False
+
+    def _note(self, progress: Progress) -> None:
+        if progress.problem:
+            self._verdict.wrong.setdefault(progress.name, progress.problem)
+        elif progress.seconds is not None:
+            self._verdict.seconds[progress.name] = progress.seconds
+        elif progress.done:
+            self._passes.append(progress.name)
+
+    def _expire(self, retry: int) -> None:
+        self.retry = retry if self.retry is None else min(retry, self.retry)
 
 
-def _read(name: str) -> dict[str, Any]:
-    record = cache.read_json(_path(name)) or {}
-    return record if record.get("format") == FORMAT else {}
+_folders: dict[str, str] = {}
 
 
-def _write(name: str, found: Verdict, provisional: bool) -> None:
-    record: dict[str, Any] = {"format": FORMAT, "verdict": found, "expires": None}
-    if provisional:
-        earlier = _read(name).get("retries")
+def _folder() -> str:
+    """Rules ask at every op, and only these variables can change the answer within a process."""
+    key = repr([os.environ.get(name) for name in (settings.SIMULATED_FAULTS, settings.CACHE)])
+    if key not in _folders:
+        _verdicts.clear()
+        _folders.clear()
+        _folders[key] = f"verdicts/{environment.fingerprint()}"
+    return _folders[key]
+
+
+def _build() -> str:
+    return f"{__version__} {environment.tensorflow_build()}"
+
+
+def _has_expired(expires: object) -> bool:
+    return expires is not None and not (isinstance(expires, float) and time.time() < expires)
+
+
+def _write(path: str, verdict: Verdict, retry: int | None) -> None:
+    record = {"format": FORMAT, "build": _build(), "verdict": asdict(verdict), "expires": None}
+    if retry is not None:
+        earlier = (cache.read_json(path) or {}).get("retries")
         retries = max(earlier + 1, 0) if isinstance(earlier, int) else 0
-        wait = RETRY_SECONDS[min(retries, len(RETRY_SECONDS) - 1)]
+        wait = RETRY_SECONDS[min(retry + retries, len(RETRY_SECONDS) - 1)]
         record.update(retries=retries, expires=time.time() + wait)
-    cache.write_json(_path(name), record)
+    cache.write_json(path, record)

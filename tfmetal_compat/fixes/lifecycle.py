@@ -75,7 +75,7 @@ class Installation:
         with contextlib.suppress(Exception):
             from tfmetal_compat.graph import devices
 
-            return _has_plugin() and devices.has_metal()
+            return devices.has_metal()
         return None
 
     def describe(self, fix: Fix) -> Details:
@@ -208,8 +208,9 @@ class Installation:
         book = rule_book.RuleBook(
             {fix.name: listed for fix, listed in rules.items()},
             xla_fix=next((fix.name for fix in rules if fix.removes_xla), None),
+            pass_is_off=any(fix.turns_pass_off for fix in rules),
         )
-        return engine.Engine(book, pass_is_off=any(fix.turns_pass_off for fix in rules))
+        return engine.Engine(book)
 
     def _announce(self) -> None:
         metal = bool(self._metal)
@@ -254,6 +255,6 @@ def _announcement(active: list[Fix], metal: bool) -> str:
 
 
 def _has_plugin() -> bool:
-    from tfmetal_compat.install import environment
+    from tfmetal_compat.graph import devices
 
-    return bool(environment.plugin_libraries())
+    return bool(devices.pluggable())

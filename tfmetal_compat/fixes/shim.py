@@ -6,16 +6,29 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TypedDict
 
 from tfmetal_compat._core import notices, settings
 from tfmetal_compat._core.version import __version__
+from tfmetal_compat._process import inheritance
 from tfmetal_compat.errors import InputError, unknown_name
 from tfmetal_compat.fixes import FIXES
+from tfmetal_compat.fixes.base import Details
 from tfmetal_compat.fixes.lifecycle import Installation
+from tfmetal_compat.install import plugins
 
 _HOOK = "tfmetal_compat.runtime.hook"  # Loaded only once a METAL device may turn up.
 _installation = Installation()
+
+
+class Status(TypedDict):
+    version: str
+    enabled: bool
+    mode: str
+    metal_device: bool | None
+    simulated: bool
+    active: list[str]
+    fixes: dict[str, Details]
 
 
 def enable(only: Iterable[str] | str | None = None, skip: Iterable[str] | str = ()) -> None:
@@ -27,26 +40,28 @@ def enable(only: Iterable[str] | str | None = None, skip: Iterable[str] | str = 
         tfmetal_compat.enable(skip=["activations"])
     """
     chosen = _default_choice() if only is None else _fix_names(only)
-    _installation.choose(chosen - _fix_names(skip), enabled=True)
+    _turn_on(chosen - _fix_names(skip))
 
 
 def disable() -> None:
     """Undoes every fix. Functions that were traced meanwhile run as stock TensorFlow again."""
     _installation.choose((), enabled=False)
+    inheritance.withdraw()
 
 
 def start() -> None:
     """What the import does."""
     if os.environ.pop(settings.WE_TURNED_OFF_PASS, None):  # By a parent; this process chooses anew.
         os.environ.pop(settings.TURN_OFF_PASS, None)
-    if settings.mode() != "off":
-        enable()
+    chosen = inheritance.inherited_choice(None if settings.mode() == "off" else _default_choice())
+    if chosen is not None:
+        _turn_on(chosen)
     elif os.environ.get(settings.RAW):
         needed = {fix.name for fix in FIXES if fix.always_needed}
         _installation.choose(needed & _default_choice(), enabled=False)
 
 
-def status() -> dict[str, Any]:
+def status() -> Status:
     """What is on and why, as JSON data. It neither loads TensorFlow nor starts its runtime.
 
     `status()["fixes"]["activations"]` holds `active`, `state`, `reason` and, for a fix that
@@ -87,6 +102,12 @@ def fixes_on() -> Iterator[None]:
             enable()
             stack.callback(disable)
         yield
+
+
+def _turn_on(names: set[str]) -> None:
+    _installation.choose(names, enabled=True)
+    if _installation.has_metal() or plugins.has_metal():
+        inheritance.pass_on(names)
 
 
 def _default_choice() -> set[str]:

@@ -5,50 +5,77 @@ The first such gradient starts a test of the device. The ranks that fail it go t
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from typing import cast
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat.fixes import device_tests
 from tfmetal_compat.fixes.base import Details, Hooks
+from tfmetal_compat.fixes.device_checks import Check, tensor
+from tfmetal_compat.fixes.device_tests import DeviceTest, Verdict
+from tfmetal_compat.graph import registry
 from tfmetal_compat.lowering.cpu import rerun_on_cpu
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
-_NAME = "slice-gradient"
+_OP = "StridedSliceGrad"
 _RANKS = range(1, 7)  # The last one speaks for all higher ranks.
 _SHAPE = (3, 4, 2, 3, 2, 3)
 _SLICES = (0, 1, -1, np.s_[1:], np.s_[::-2], np.s_[:, 1], np.s_[..., 1], np.s_[1, ..., None])
-_TIME_LIMIT = 90
+
+
+def _from_format_1(stored: Mapping[str, object]) -> Verdict | None:
+    ranks = stored.get("ranks")
+    if not isinstance(ranks, list) or "failed" in str(stored.get("reason")):
+        return None
+    right = [str(rank) for rank in _RANKS if rank not in ranks]
+    return Verdict(right, {str(rank): "differs from the CPU" for rank in ranks})
+
+
+TEST = DeviceTest(
+    "slice-gradient",
+    f"{__name__}:checks",
+    (),
+    "testing the gradient of slices on the GPU, once",
+    _from_format_1,
+)
 
 
 def rules() -> RuleSet:
-    return [Rule(["StridedSliceGrad"], rerun_on_cpu, when=_is_wrong, eager_filter=_may_be_wrong)]
+    return [Rule([_OP], rerun_on_cpu, when=_is_wrong, eager_filter=_may_be_wrong)]
 
 
 def details() -> Details:
-    verdict = device_tests.known(_NAME, _is_valid)
+    verdict = TEST.known()
     if verdict is None:
         return {"route": "untested", "route_reason": "the first such gradient starts the test"}
-    return {"route": "cpu" if verdict["ranks"] else "gpu", "route_reason": verdict["reason"]}
+    if verdict.failure:
+        return {"route": "cpu", "route_reason": f"the test on the GPU failed: {verdict.failure}"}
+    if verdict.wrong:
+        ranks = ", ".join(verdict.wrong)
+        return {"route": "cpu", "route_reason": f"the GPU is wrong at rank {ranks}"}
+    return {"route": "gpu", "route_reason": "the GPU passed the test"}
 
 
-def _may_be_wrong(arguments: Sequence[Any]) -> bool:
-    verdict = device_tests.known(_NAME, _is_valid)
-    return verdict is None or min(len(arguments[0]), _RANKS[-1]) in verdict["ranks"]
+def _passed(verdict: Verdict, rank: int) -> bool:
+    return verdict.passed(str(min(max(rank, _RANKS[0]), _RANKS[-1])))
+
+
+def _may_be_wrong(arguments: Sequence[object]) -> bool:
+    verdict = TEST.known()
+    return verdict is None or not _passed(verdict, len(cast(Sized, arguments[0])))
 
 
 def _is_wrong(op: Op) -> bool:
     if not op.has_kernel("GPU"):
         return False
-    notice = "testing the gradient of slices on the GPU, once"
-    verdict = device_tests.verdict(_NAME, _decide, notice, _is_valid)
-    if verdict is None or not verdict["ranks"]:
+    verdict = TEST.verdict()
+    if all(_passed(verdict, rank) for rank in _RANKS):
         return False
     rank = _rank(op)
-    return rank is None or min(rank, _RANKS[-1]) in verdict["ranks"]
+    return rank is None or not _passed(verdict, rank)
 
 
 def _rank(op: Op) -> int | None:
@@ -59,41 +86,25 @@ def _rank(op: Op) -> int | None:
     return op.input_shape(0).num_elements()
 
 
-def _is_valid(verdict: device_tests.Verdict) -> bool:
-    return isinstance(verdict.get("ranks"), list) and isinstance(verdict.get("reason"), str)
+def checks() -> Iterator[Check]:
+    dtypes = [dtype for dtype in ("float32", "float16") if registry.has_kernel(_OP, {"T": dtype})]
+    for rank, index, dtype in itertools.product(_RANKS, _SLICES, dtypes):
+        with contextlib.suppress(IndexError):  # This slice needs a higher rank.
+            yield _check(rank, index, dtype)
 
 
-def _decide(trial: device_tests.Trial) -> device_tests.Verdict:
-    outcome = trial(f"{__name__}:wrong_ranks", timeout=_TIME_LIMIT)
-    if not outcome.ok:
-        return {"ranks": list(_RANKS), "reason": f"the test on the GPU failed: {outcome.message}"}
-    listed = ", ".join(map(str, outcome.value))
-    reason = f"the GPU is wrong at rank {listed}" if listed else "the GPU passed the test"
-    return {"ranks": outcome.value, "reason": reason}
+def _check(rank: int, index: int | slice | tuple, dtype: str) -> Check:
+    expected = np.zeros(_SHAPE[:rank])
+    shape = expected[index].shape
+    expected[index] = upstream = np.arange(1, 1 + np.prod(shape)).reshape(shape)
 
+    def gradient() -> tf.Tensor:
+        x = tensor(expected, dtype)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            return tape.gradient(x[index], x, tensor(upstream, dtype))
 
-def wrong_ranks() -> list[int]:
-    """Runs in a child process, on the raw device."""
-    cases = list(itertools.product(_SLICES, ("float32", "float16")))
-    return [rank for rank in _RANKS if not all(_is_right(rank, *case) for case in cases)]
-
-
-def _is_right(rank: int, index: Any, dtype: str) -> bool:
-    expected = np.zeros(_SHAPE[:rank], dtype)
-    try:
-        shape = expected[index].shape
-    except IndexError:  # This slice needs a higher rank.
-        return True
-    upstream = np.arange(1, 1 + np.prod(shape), dtype=dtype).reshape(shape)
-    expected[index] = upstream
-    with tf.device("/device:GPU:0"), tf.GradientTape() as tape:
-        x = tf.constant(expected)
-        tape.watch(x)
-        try:
-            gradient = tape.gradient(x[index], x, tf.constant(upstream))
-        except tf.errors.OpError:
-            return False
-    return np.array_equal(gradient, expected)
+    return Check(str(rank), f"the gradient at rank {rank}", gradient, lambda: expected, [_OP], 0)
 
 
 HOOKS = Hooks(rules=rules, details=details)

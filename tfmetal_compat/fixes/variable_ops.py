@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfmetal_compat.fixes.base import Hooks
-from tfmetal_compat.graph import registry
+from tfmetal_compat.graph import devices, op_defs, registry
 from tfmetal_compat.lowering import cpu
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
@@ -64,7 +64,7 @@ def through_cpu(op: Op, *inputs: Any) -> Any:
     if op.type not in _READS:
         return _update(op, *inputs)
     value = _read(inputs[0], op.attr("dtype"))
-    with tf.device(cpu.CPU):
+    with tf.device(devices.CPU):
         return _gather(op, value, inputs[1])
 
 
@@ -82,7 +82,7 @@ def _has_no_arithmetic(op: Op) -> bool:
 
 
 def _is_tied(op: Op) -> bool:
-    return cpu.is_colocated(op) and not op.has_kernel("GPU") and op.has_kernel("CPU")
+    return op.is_colocated and not op.has_kernel("GPU") and op.has_kernel("CPU")
 
 
 def _is_stranded(op: Op) -> bool:
@@ -115,7 +115,7 @@ def _can_live_on_gpu(dtype: Any) -> bool:
 def _variable_dtype(op: Op) -> Any:
     if op.type in _GENERATOR_OPS:
         return tf.int64
-    return op.attr("dtype" if "dtype" in cpu.attribute_names(op) else "T")
+    return op.attr("dtype" if "dtype" in op_defs.attribute_names(op.type) else "T")
 
 
 def _read(variable: Any, dtype: Any) -> Any:
@@ -150,8 +150,8 @@ def _update_copies(op: Op, *inputs: Any) -> list[Any]:
 
 def _update_rows(op: Op, *inputs: Any) -> list[Any]:
     """A sparse update touches few rows of a large table, so only those travel."""
-    dtype, at = _variable_dtype(op), cpu.input_position(op, "indices")
-    with tf.device(cpu.CPU):
+    dtype, at = _variable_dtype(op), op_defs.parameters(op.type).index("indices")
+    with tf.device(devices.CPU):
         rows, renumbered = tf.unique(inputs[at], out_idx=inputs[at].dtype)
     values = {
         position: tf.raw_ops.ResourceGather(resource=tensor, indices=rows, dtype=dtype)
@@ -168,7 +168,7 @@ def _run_on_copies(
     op: Op, inputs: Sequence[Any], values: dict[int, Any]
 ) -> tuple[list[Any], dict[int, Any]]:
     """Runs the op on CPU variables that hold `values`. Returns its outputs and the new values."""
-    with tf.device(cpu.CPU):
+    with tf.device(devices.CPU):
         copies = {position: cpu.scratch_variable(value) for position, value in values.items()}
         outputs = op.rerun(*(copies.get(position, x) for position, x in enumerate(inputs)))
         return outputs, {i: _read(copy, values[i].dtype) for i, copy in copies.items()}

@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
 
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 
-from tfmetal_compat.install import environment
+from tfmetal_compat.install import plugins
+
+
+CPU, GPU = "/device:CPU:0", "/device:GPU:0"
 
 
 def has_gpu() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))
 
 
+def pluggable() -> set[str]:
+    """The devices of the plugins that TensorFlow has loaded, wherever it found them."""
+    return {name.decode() for name in pywrap_tfe.TF_ListPluggablePhysicalDevices()}
+
+
 def has_metal() -> bool:
     """Whether a PluggableDevice named METAL is visible."""
-    pluggable = {name.decode() for name in pywrap_tfe.TF_ListPluggablePhysicalDevices()}
-    gpus = tf.config.get_visible_devices("GPU")
-    return any(gpu.name in pluggable and _is_metal(gpu) for gpu in gpus)
+    names = pluggable()
+    gpus = tf.config.get_visible_devices("GPU") if names else []
+    return any(gpu.name in names and _is_metal(gpu) for gpu in gpus)
 
 
-def _is_metal(gpu: Any) -> bool:
+def _is_metal(gpu: tf.config.PhysicalDevice) -> bool:
     try:
         name = tf.config.experimental.get_device_details(gpu).get("device_name", "")
     except (tf.errors.OpError, RuntimeError):  # TensorFlow 2.22 knows none before the first op.
@@ -30,7 +37,7 @@ def _is_metal(gpu: Any) -> bool:
     if "metal" in name.lower() or name.startswith("Apple"):
         return True
     # The platform's name is out of Python's reach, and a plugin may call its hardware anything.
-    return any("metal" in path.name.lower() for path in environment.plugin_libraries())
+    return plugins.has_metal()
 
 
 @lru_cache(maxsize=256)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -43,6 +44,10 @@ def _attr_defs(op: str) -> dict[str, OpDef.AttrDef]:
     return {attr.name: attr for attr in op_def_registry.get(op).attr}
 
 
+def attribute_names(op: str) -> Collection[str]:
+    return _attr_defs(op).keys()
+
+
 @cache
 def function_attrs(op: str) -> tuple[str, ...]:
     """The attributes through which this op calls functions."""
@@ -53,6 +58,12 @@ def _unpack(attr_value: AttrValue, attr_type: str) -> object:
     if attr_type.startswith("list("):
         return getattr(attr_value.list, _FIELDS[attr_type[5:-1]][0])
     return getattr(attr_value, _FIELDS[attr_type][0])
+
+
+def _plain(value: Any, attr: OpDef.AttrDef) -> object:
+    if attr.type.startswith("list("):
+        return [_FIELDS[attr.type[5:-1]][1](item) for item in value]
+    return _FIELDS[attr.type][1](value)
 
 
 class Slot(NamedTuple):
@@ -67,6 +78,7 @@ class BaseOp:
     """What an eager op and a node have in common. See `rules.Op`."""
 
     eager: bool
+    is_colocated = False
 
     def __init__(self, op_type: str, site: Site) -> None:
         self.type = op_type
@@ -81,12 +93,10 @@ class BaseOp:
 
     def attr(self, name: str) -> Any:
         definition = _attr_defs(self.type)[name]
-        value: Any = self._given(name, lambda proto: _unpack(proto, definition.type))
+        value = self._given(name, lambda proto: _unpack(proto, definition.type))
         if value is None:
             value = _unpack(definition.default_value, definition.type)
-        if definition.type.startswith("list("):
-            return [_FIELDS[definition.type[5:-1]][1](item) for item in value]
-        return _FIELDS[definition.type][1](value)
+        return _plain(value, definition)
 
     def attrs(self) -> dict[str, Any]:
         inferred = {
@@ -109,7 +119,7 @@ class BaseOp:
             count = len(self._slots([argument]))
             given, rest = rest[:count], rest[count:]
             values.update(_inferred_attrs(argument, given))
-        return _emit(self.type, tensors, values, len(self.output_slots()))
+        return emit(self.type, tensors, values, len(self.output_slots()))
 
     def input_slots(self) -> list[Slot]:
         return self._slots(op_def_registry.get(self.type).input_arg)
@@ -139,7 +149,25 @@ def _inferred_attrs(argument: OpDef.ArgDef, tensors: list[tf.Tensor]) -> dict[st
     return {name: value for name, value in inferred.items() if name and value is not None}
 
 
-def _emit(
+@cache
+def parameters(op: str) -> list[str]:
+    """The arguments of its wrapper in `tf.raw_ops`: the inputs in order, then the attributes."""
+    return list(inspect.signature(getattr(tf.raw_ops, op)).parameters)
+
+
+def call(op: str, attrs: Mapping[str, object], *inputs: tf.Tensor) -> tf.Tensor:
+    return getattr(tf.raw_ops, op)(**dict(zip(parameters(op), inputs)), **attrs)
+
+
+def with_defaults(op: str, given: Mapping[str, object]) -> dict[str, object]:
+    """Exactly the attributes that the op has in this release of TensorFlow."""
+    return {
+        name: given[name] if name in given else _plain(_unpack(attr.default_value, attr.type), attr)
+        for name, attr in _attr_defs(op).items()
+    }
+
+
+def emit(
     op: str, inputs: list[tf.Tensor], attrs: dict[str, object], output_count: int
 ) -> list[tf.Tensor]:
     """By the names in the op's definition: the wrappers in `tf.raw_ops` rename arguments."""

@@ -5,12 +5,9 @@ from __future__ import annotations
 import hashlib
 import importlib.util
 import json
-import os
 import platform
-import site
 import subprocess
 import sys
-import sysconfig
 from collections.abc import Iterable
 from functools import cache
 from importlib import metadata
@@ -20,8 +17,9 @@ from typing import Any
 from tfmetal_compat._core import settings
 from tfmetal_compat._core.version import __version__
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.install import plugins
 
-PLUGIN_FOLDER = "tensorflow-plugins"
+PLUGIN_FOLDER = plugins.FOLDER
 APPLE_PLUGIN = "tensorflow-metal"
 COMMUNITY_PLUGINS = ("tensorflow-metal-plugin", "metal-pluggable-device")
 TENSORFLOW_DISTRIBUTIONS = (
@@ -32,6 +30,7 @@ TENSORFLOW_DISTRIBUTIONS = (
     "tf-nightly",
     "tf-nightly-cpu",
 )
+_FIRST_RELEASE = "0.1.0"
 
 
 def installed_version(*distributions: str) -> str | None:
@@ -56,27 +55,13 @@ def tensorflow_folder() -> Path:
 
 def site_folders() -> list[Path]:
     """The folders in which `import tensorflow` looks for plugins."""
-    folders: list[str | None] = [entry for entry in sys.path if "site-packages" in str(entry)]
-    if site.ENABLE_USER_SITE:
-        folders.append(site.USER_SITE)
-    folders += [*site.getsitepackages(), sysconfig.get_path("purelib")]
-    return list(dict.fromkeys(Path(folder) for folder in folders if folder))
+    return [Path(folder) for folder in plugins.site_folders()]
 
 
 def plugin_libraries(sites: Iterable[Path] | None = None) -> list[Path]:
     """Every plugin library in these site folders, or that TensorFlow would load here."""
-    folders = [folder / PLUGIN_FOLDER for folder in (site_folders() if sites is None else sites)]
-    found = [
-        path
-        for folder in folders
-        if os.path.isdir(folder)
-        for path in sorted(folder.glob("*"))
-        if path.suffix == ".dylib" or ".so" in path.suffixes
-    ]
-    extra = os.environ.get("TF_PLUGGABLE_DEVICE_LIBRARY_PATH")
-    if extra and sites is None:
-        found.append(Path(extra))
-    return list(dict.fromkeys(found))
+    found = plugins.libraries(None if sites is None else map(str, sites))
+    return list(dict.fromkeys(map(Path, found)))
 
 
 def is_simulated() -> bool:
@@ -122,13 +107,26 @@ def device_identity() -> dict[str, Any]:
 
 
 def fingerprint() -> str:
-    """A key for what an on-device test found. It changes whenever the answer could."""
+    """Names the folder of this device's verdicts, in this and every earlier release."""
     facts = describe()
-    keys = ("os", "python", "simulated_faults", "tfmetal_compat")
-    return digest([device_identity(), [facts[key] for key in keys]])
+    keys = ("os", "python", "simulated_faults")
+    return digest([device_identity(), [*(facts[key] for key in keys), _FIRST_RELEASE]])
 
 
-def digest(value: Any) -> str:
+def tensorflow_build() -> str:
+    """Tells apart two builds of one version, such as pip's and conda's, without reading them."""
+    try:
+        folder = tensorflow_folder()
+    except UnavailableError:
+        return ""
+    files = [*folder.glob("libtensorflow*"), *folder.glob("python/_pywrap_tensorflow_internal*")]
+    sizes = sorted((path.name, path.stat().st_size) for path in files if path.is_file())
+    wheels = sorted(folder.parent.glob("t*flow*.dist-info/WHEEL"))
+    notes = [*wheels, *folder.glob("python/platform/build_info.py")]
+    return digest([sizes, [(path.parent.name, _file_digest(path)) for path in notes]])
+
+
+def digest(value: object) -> str:
     """A short, stable hash of JSON data."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 

@@ -1,4 +1,4 @@
-"""Runs a channels-first op of any rank as its channels-last twin, between two transposes.
+"""Runs a channels-first op of any rank in channels-last, between two transposes.
 
 TensorFlow's CPU kernels take channels-last alone. As a rule:
 
@@ -7,15 +7,16 @@ TensorFlow's CPU kernels take channels-last alone. As a rule:
 
 from __future__ import annotations
 
-import functools
-import inspect
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import tensorflow as tf
 
-from tfmetal_compat.runtime.rules import Op
+from tfmetal_compat.graph import op_defs
+from tfmetal_compat.runtime.rules import Attributes, Op
 
+Run = Callable[..., tf.Tensor]
+T = TypeVar("T")
 CHANNELS_LAST = {"NCHW": "NHWC", "NCDHW": "NDHWC"}
 
 # Of each op's inputs and outputs: "i" is an image, "s" an image's sizes, "-" has no layout.
@@ -44,51 +45,49 @@ def is_channels_first(op: Op) -> bool:
     return op.attr("data_format") in CHANNELS_LAST
 
 
-def last_order(values: Sequence[Any]) -> list[Any]:
+def last_order(values: Sequence[T]) -> list[T]:
     """Reorders one value for each axis from channels-first to channels-last."""
     return [values[0], *values[2:], values[1]]
 
 
-def to_last(image: Any, rank: int) -> Any:
+def to_last(image: tf.Tensor, rank: int) -> tf.Tensor:
     return tf.transpose(image, last_order(range(rank)))
 
 
-def to_first(image: Any, rank: int) -> Any:
+def to_first(image: tf.Tensor, rank: int) -> tf.Tensor:
     return tf.transpose(image, [0, rank - 1, *range(1, rank - 1)])
 
 
-def last_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
-    """The attributes of the op's channels-last twin."""
+def last_attrs(attrs: Attributes) -> Attributes:
+    """The attributes of the same op in channels-last."""
     if attrs["data_format"] not in CHANNELS_LAST:
         return attrs
-    twin = {**attrs, "data_format": CHANNELS_LAST[attrs["data_format"]]}
+    moved = {**attrs, "data_format": CHANNELS_LAST[attrs["data_format"]]}
     for name in ("strides", "dilations", "ksize"):
         if attrs.get(name):
-            twin[name] = last_order(attrs[name])
+            moved[name] = last_order(attrs[name])
     pads = attrs.get("explicit_paddings")
     if pads:
-        twin["explicit_paddings"] = [*pads[:2], *pads[4:], *pads[2:4]]
-    return twin
+        moved["explicit_paddings"] = [*pads[:2], *pads[4:], *pads[2:4]]
+    return moved
 
 
-def stock(op_type: str, attrs: dict[str, Any], *inputs: Any) -> Any:
-    """Runs a raw op, whose inputs are given in order."""
-    return getattr(tf.raw_ops, op_type)(**dict(zip(_parameters(op_type), inputs)), **attrs)
+def lower(op: Op, *inputs: tf.Tensor, run: Run = op_defs.call) -> tf.Tensor:
+    return in_channels_last(op.type, op.attrs(), *inputs, run=run)
 
 
-def lower(op: Op, *inputs: Any, run: Any = stock) -> Any:
-    """The op's result, from `run(op_type, attrs, *inputs)`, which sees channels-last alone."""
-    attrs = op.attrs()
-    if not is_channels_first(op):
-        return run(op.type, attrs, *inputs)
+def in_channels_last(op: str, attrs: Attributes, *inputs: tf.Tensor, run: Run) -> tf.Tensor:
+    """The op's result, from `run(op, attrs, *inputs)`, which sees channels-last alone."""
+    if attrs.get("data_format") not in CHANNELS_LAST:
+        return run(op, attrs, *inputs)
     rank = len(attrs["data_format"])
-    input_roles, output_role = ROLES[op.type]
+    input_roles, output_role = ROLES[op]
     moved = [_TO_LAST[role](tensor, rank) for role, tensor in zip(input_roles, inputs)]
-    result = run(op.type, last_attrs(attrs), *moved)
+    result = run(op, last_attrs(attrs), *moved)
     return to_first(result, rank) if output_role == "i" else result
 
 
-def _sizes_to_last(sizes: Any, rank: int) -> Any:
+def _sizes_to_last(sizes: tf.Tensor, rank: int) -> tf.Tensor:
     if sizes.shape == [2]:  # Conv2DBackpropInput also takes the height and the width alone.
         return sizes
     return tf.stack(last_order(tf.unstack(sizes, rank)))
@@ -97,6 +96,3 @@ def _sizes_to_last(sizes: Any, rank: int) -> Any:
 _TO_LAST = {"i": to_last, "s": _sizes_to_last, "-": lambda tensor, rank: tensor}
 
 
-@functools.cache
-def _parameters(op_type: str) -> list[str]:
-    return list(inspect.signature(getattr(tf.raw_ops, op_type)).parameters)

@@ -6,14 +6,18 @@ import ctypes
 import os
 import threading
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.install import environment
 from tfmetal_compat.native import build, sources
 
+if TYPE_CHECKING:
+    import tensorflow as tf
+
 _lock = threading.Lock()
-_module: Any = None
+_module: ModuleType | None = None
 _built: Path | None = None
 
 
@@ -32,20 +36,25 @@ def use_build(path: Path | None) -> None:
     _built = path
 
 
+def path() -> Path:
+    """The first call on a machine builds it."""
+    return _built or build.library_path(apple_plugin())
+
+
 def load() -> None:
-    """Registers the ops with TensorFlow, once. The first call on a machine builds them."""
+    """Registers the ops with TensorFlow, once."""
     import tensorflow as tf
 
     global _module
     with _lock:
         if _module is None:
             try:
-                _module = tf.load_op_library(str(_built or build.library_path(apple_plugin())))
+                _module = tf.load_op_library(str(path()))
             except (OSError, tf.errors.OpError) as error:
                 raise UnavailableError(f"the library cannot be loaded: {error}") from error
 
 
-def call(op: str, *inputs: Any, **attrs: Any) -> Any:
+def call(op: str, *inputs: tf.Tensor, **attrs: object) -> tf.Tensor:
     """Runs or traces one of `sources.kernel_ops()`. It has a GPU kernel only, and no gradient."""
     load()
     return getattr(_module, sources.OP_PREFIX + op)(**dict(zip("ab", inputs)), **attrs)

@@ -28,6 +28,11 @@ def gradients() -> tuple[str, ...]:
     return _listed("GRADIENT")
 
 
+def plugins_own() -> tuple[str, ...]:
+    """These stay the plugin's, unless the device test finds them wrong."""
+    return ("Tanh", "Sigmoid", "Erf", "TanhGrad", "SigmoidGrad")
+
+
 def kernel_ops() -> tuple[str, ...]:
     """The name of each custom op, without its prefix."""
     return (*activations(), *gradients(), *(f"Bias{op}" for op in activations()))

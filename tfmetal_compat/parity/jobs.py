@@ -9,9 +9,6 @@ from typing import Any
 from tfmetal_compat.parity.results import Result
 from tfmetal_compat.parity.spec import Case
 
-# A child prints these around a fix's one-time trial, which no case's time limit should cover.
-TRIAL_BEGINS, TRIAL_ENDS = "[trial begins]", "[trial ends]"
-
 
 @dataclass(frozen=True, eq=False)
 class Job:

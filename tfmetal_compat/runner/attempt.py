@@ -6,17 +6,19 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from tfmetal_compat._process import inheritance
 from tfmetal_compat.errors import InputError, UnavailableError
 from tfmetal_compat.runner import inside, relay, signals
 
-_STARTUP = str(Path(__file__).resolve().parent / "startup")
+if TYPE_CHECKING:
+    from tfmetal_compat.runner.placement import Placement
+
 # SIGKILL is what the system sends when memory runs out.
 _CRASHES = {
     getattr(signal, name)
@@ -25,12 +27,13 @@ _CRASHES = {
 
 
 @dataclass(frozen=True)
-class Ending:
+class Attempt:
     code: int  # Negative for a signal.
     stalled: bool
     stopped: bool  # The user asked for it to end.
     last_words: str  # The uncaught exception, or else the end of standard error.
-    placement: dict[str, Any] | None
+    reached: bool  # Some Python of the command got the fixes.
+    placement: Placement | None
 
     @property
     def crashed(self) -> bool:
@@ -41,45 +44,41 @@ class Ending:
         return (self.stalled or self.crashed) and not self.stopped
 
 
-def check_script(script: str) -> None:
-    if script != "-" and not os.path.exists(script):
-        raise InputError(f"Cannot run {script!r}: no such file.")
-    if os.path.isdir(script) and not any(Path(script).glob("__main__.py*")):
-        raise InputError(f"Cannot run {script!r}: it is a folder without a __main__.py.")
-    if script != "-" and not os.access(script, os.R_OK):
-        raise InputError(f"Cannot run {script!r}: permission denied.")
-
-
 def run_once(
     command: Sequence[str], env: Mapping[str, str], *, placement: bool, stall_seconds: float | None
-) -> Ending:
-    """`command` is the script and its arguments. With `stall_seconds`, a stall ends it."""
-    if os.pathsep in _STARTUP:
-        raise UnavailableError(f"PYTHONPATH cannot hold {_STARTUP}, as it has a {os.pathsep!r}.")
+) -> Attempt:
+    """With `stall_seconds`, a stall ends it."""
+    if os.pathsep in inheritance.STARTUP:
+        raise UnavailableError(
+            f"PYTHONPATH cannot hold the {os.pathsep!r} in {inheritance.STARTUP}."
+        )
     with tempfile.TemporaryDirectory(prefix="tfmetal-compat-run-") as folder:
         variables = {
-            "PYTHONPATH": os.pathsep.join(filter(None, [_STARTUP, env.get("PYTHONPATH")])),
-            inside.PREFIX: sys.prefix,
+            **inheritance.startup_variables(env, inheritance.AT_START),
             inside.FOLDER: folder,
             inside.PLACEMENT: "1" if placement else "",
             inside.STALL_SECONDS: str(stall_seconds or ""),
         }
-        code, stopped, tail = _wait_for([sys.executable, "--", *command], {**env, **variables})
+        code, stopped, tail = _wait_for(command, {**env, **variables})
         left = {path.name: path.read_bytes() for path in Path(folder).glob("*")}
-    return Ending(
+    return Attempt(
         code,
         stalled=inside.STALL_FILE in left,
         stopped=stopped,
         last_words=left.get(inside.ERROR_FILE, tail).decode(errors="replace"),
+        reached=inside.STARTED_FILE in left,
         placement=json.loads(left.get(inside.PLACEMENT_FILE) or "null"),
     )
 
 
-def _wait_for(command: list[str], env: dict[str, str]) -> tuple[int, bool, bytes]:
+def _wait_for(command: Sequence[str], env: dict[str, str]) -> tuple[int, bool, bytes]:
     errors = relay.Relay() if relay.is_possible() else None
-    streams: dict[str, Any] = errors.streams if errors else {}
-    # Descriptors from the shell, such as that of `<(…)`, stay open for the script.
-    script = subprocess.Popen(command, env=env, close_fds=False, **streams)
+    stdout, stderr = errors.streams if errors else (None, None)
+    try:
+        # Descriptors from the shell, such as that of `<(…)`, stay open for the script.
+        script = subprocess.Popen(command, env=env, close_fds=False, stdout=stdout, stderr=stderr)
+    except OSError as error:
+        raise InputError(f"Cannot run {command[0]!r}: {error.strerror}.") from error
     with signals.forwarded_to(script) as stops:
         if errors:
             errors.start()

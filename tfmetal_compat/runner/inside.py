@@ -11,18 +11,18 @@ import contextlib
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from types import TracebackType
-from typing import Any
 
 from tfmetal_compat._core import import_hooks, notices
 
-PREFIX = "_TFMETAL_COMPAT_RUN_PREFIX"
 # The script's process takes these out of its environment, so they do not reach its children.
 FOLDER = "_TFMETAL_COMPAT_RUN_FOLDER"
 PLACEMENT = "_TFMETAL_COMPAT_RUN_PLACEMENT"
 STALL_SECONDS = "_TFMETAL_COMPAT_RUN_STALL_SECONDS"
 # What it leaves in the folder.
-ERROR_FILE, STALL_FILE, PLACEMENT_FILE = "error.txt", "stalled", "placement.json"
+STARTED_FILE, STALL_FILE = "started", "stalled"
+ERROR_FILE, PLACEMENT_FILE = "error.txt", "placement.json"
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
@@ -38,6 +38,7 @@ def start() -> None:
             with contextlib.suppress(OSError), open(os.path.join(folder, name), "wb") as file:
                 file.write(text.encode(errors="backslashreplace"))
 
+    leave(STARTED_FILE, "")
     _report_errors(leave)
     if os.environ.pop(PLACEMENT, None):
         import_hooks.after_import("tensorflow", lambda: _record_placement(leave))
@@ -47,7 +48,7 @@ def start() -> None:
         supervised.watch(float(seconds), lambda: leave(STALL_FILE, ""))
 
 
-def _report_errors(leave: Any) -> None:
+def _report_errors(leave: Callable[[str, str], None]) -> None:
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
@@ -81,7 +82,7 @@ def _hide_our_frames(error: BaseException | None, seen: set[int]) -> None:
     _hide_our_frames(error.__context__, seen)
 
 
-def _record_placement(leave: Any) -> None:
+def _record_placement(leave: Callable[[str, str], None]) -> None:
     import json
 
     pid = os.getpid()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict
 
 from tfmetal_compat.fixes import shim
 from tfmetal_compat.graph import devices, recording
@@ -16,7 +16,15 @@ _FILES = re.compile("^(Save|Restore|Merge)V2|ShardedFilename|Summary|(Read|Write
 _SIZES = ("int32", "int64", "bool")
 
 
-def summarize(nodes: Iterable[recording.Node]) -> dict[str, Any]:
+class Placement(TypedDict):
+    simulated: bool
+    enabled: bool
+    gpu: dict[str, int]  # By op.
+    cpu: dict[str, dict[str, int]]  # By reason and op.
+    fixes: dict[str, dict[str, object]]
+
+
+def summarize(nodes: Iterable[recording.Node]) -> Placement:
     """Counts nodes: an op in a function counts once, however often the function ran."""
     status = shim.status()
     kernels = recording.registered_kernels("GPU")

@@ -26,7 +26,7 @@ class Relay:
         self._thread = threading.Thread(target=self._pump, daemon=True)
         # With `2>&1`, both streams must take the same way to stay in order.
         shared = os.path.sameopenfile(1, 2)
-        self.streams = {"stdout": self._writer if shared else None, "stderr": self._writer}
+        self.streams = (self._writer if shared else None, self._writer)  # Output and errors.
 
     def start(self) -> None:
         """Call it once the script holds its end of the pipe."""

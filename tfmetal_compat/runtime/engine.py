@@ -40,11 +40,11 @@ class _Lowering(threading.local):
 
 
 class Engine:
-    def __init__(self, book: rule_book.RuleBook, pass_is_off: bool) -> None:
+    def __init__(self, book: rule_book.RuleBook) -> None:
         self.functions = RewrittenFunctions(book)
         self.untouched: set[str] = set()  # Ops that may always stay on the fast path.
         self.adjusted: Callable[[Attrs], Attrs] = (
-            plugin_pass.without_pass if pass_is_off else lambda attrs: attrs
+            plugin_pass.without_pass if book.pass_is_off else lambda attrs: attrs
         )
         self._book = book
         self._default_site = Site(has_gpu=devices.has_gpu(), on_cpu=not devices.has_gpu())

@@ -114,7 +114,8 @@ class NodeOp(op_defs.BaseOp):
         super().__init__(node.op, view.site.at(node.device))
         self.node = node
         self._view = view
-        if "_class" in node.attr:  # Colocated with another node, wherever that goes.
+        self.is_colocated = "_class" in node.attr
+        if self.is_colocated:
             self.on_gpu = False
 
     def _given(self, name: str, unpack: Unpack) -> object:

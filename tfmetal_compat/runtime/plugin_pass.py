@@ -17,6 +17,7 @@ from tfmetal_compat._core import settings
 from tfmetal_compat._core.patches import Patches
 
 if TYPE_CHECKING:
+    from tfmetal_compat.graph.functions import NodeDef
     from tfmetal_compat.runtime.engine import Attrs
 
 _we_turned_it_off = False
@@ -53,6 +54,15 @@ def without_pass(attrs: Attrs) -> Attrs:
         return attrs
     index = 2 * attrs[::2].index("config_proto") + 1
     return (*attrs[:index], _without_pass(attrs[index]), *attrs[index + 1 :])
+
+
+def turn_off_for_call(node: NodeDef) -> bool:
+    """A call that is not inlined has options of its own. Says whether they changed."""
+    if "config_proto" not in node.attr:
+        return False
+    before = node.attr["config_proto"].s
+    node.attr["config_proto"].s = _without_pass(before)
+    return node.attr["config_proto"].s != before
 
 
 def turn_off_in(config: ConfigProto) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from tfmetal_compat.graph import op_defs
 from tfmetal_compat.graph.functions import FunctionDef, NodeDef
 from tfmetal_compat.graph.site import Site
-from tfmetal_compat.runtime import splicing, templates, transposes, xla
+from tfmetal_compat.runtime import plugin_pass, splicing, templates, transposes, xla
 from tfmetal_compat.runtime.function_view import FunctionView, NodeOp, Variables
 from tfmetal_compat.runtime.rule_book import RuleBook, warn_fix_is_off
 from tfmetal_compat.runtime.rules import Rule
@@ -78,6 +78,8 @@ class Rewriter:
         attrs = op_defs.function_attrs(op)
         if not attrs or op.startswith("Xla") or self._keeps_xla(node, site):
             return edited
+        if self._book.pass_is_off and not site.on_cpu:
+            edited |= plugin_pass.turn_off_for_call(node)
         default_device = "use_default_device" not in node.attr or node.attr["use_default_device"].b
         site, variables = site.of_callee(op, default_device), view.variables_passed_by(node)
         for value in (node.attr[name] for name in attrs if name in node.attr):
@@ -94,6 +96,8 @@ class Rewriter:
         for rule in self._book.matching(op, op.site.emitted_by):
             fix = self._book.fix_of[rule]
             try:
+                if self._absorbs_anothers_op(rule, op):
+                    continue
                 template, inner = self._template(rule, op)
                 made = splicing.Replacement(op, templates.replaced_inputs(rule, op), template)
             except Exception as error:
@@ -103,6 +107,15 @@ class Rewriter:
             changes.owners += inner.owners
             return made
         return None
+
+    def _absorbs_anothers_op(self, rule: Rule, op: NodeOp) -> bool:
+        """What another fix has to cure must not vanish into a fusion."""
+        fix_of = self._book.fix_of
+        return any(
+            fix_of[other] != fix_of[rule]
+            for producer in templates.absorbed(rule, op)
+            for other in self._book.matching(producer, op.site.emitted_by)
+        )
 
     def _template(self, rule: Rule, op: NodeOp) -> tuple[FunctionDef, Changes]:
         key = templates.key(rule, op)

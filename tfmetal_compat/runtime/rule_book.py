@@ -21,7 +21,10 @@ def warn_fix_is_off(fix: str, where: str, error: Exception | str) -> None:
 
 
 class RuleBook:
-    def __init__(self, rules: Mapping[str, Iterable[Rule]], xla_fix: str | None) -> None:
+    def __init__(
+        self, rules: Mapping[str, Iterable[Rule]], xla_fix: str | None, pass_is_off: bool
+    ) -> None:
+        self.pass_is_off = pass_is_off
         self.xla_fix = xla_fix  # The fix in whose name XLA is removed, if one is active.
         self.fix_of = {rule: fix for fix, listed in rules.items() for rule in listed}
         self.eager: dict[str, list[Rule]] = {}

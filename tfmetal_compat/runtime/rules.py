@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 
+# An op's attributes by name. Their types vary with the op.
+Attributes = dict[str, Any]
+
+
 class Op(Protocol):
     """One op that is about to run, eagerly or as a node of a function."""
 
@@ -18,12 +22,13 @@ class Op(Protocol):
     eager: bool
     on_cpu: bool  # It is placed on the CPU, and only rules with `on_cpu` see it.
     on_gpu: bool  # False where it may run on the CPU. A GPU-only op needs this to be true.
+    is_colocated: bool  # It must run wherever some other node does.
     lost_xla: bool  # It stands in a function that asked for XLA and will not get it.
 
     def attr(self, name: str) -> Any:
         """The attribute or its default: a str, number, bool, tf.DType or a list of them."""
 
-    def attrs(self) -> dict[str, Any]:
+    def attrs(self) -> Attributes:
         """Every attribute that `tf.raw_ops` takes as an argument; inferred ones are left out."""
 
     def rerun(self, *inputs: tf.Tensor, **attrs: object) -> list[tf.Tensor]:
@@ -84,7 +89,7 @@ class Rule:
     graph: bool = True
     # Leaving TensorFlow's eager fast path is slow, so this can rule a call out before `when`. It
     # gets the inputs as the user gave them, followed by each attribute's name and value.
-    eager_filter: Callable[[Sequence[Any]], bool] | None = None
+    eager_filter: Callable[[Sequence[object]], bool] | None = None
     # Traces `lower` with the inputs' inferred shapes; otherwise even their ranks are unknown.
     static_shapes: bool = False
     variant: Callable[[Op], object] | None = None

@@ -20,17 +20,21 @@ class Template(NamedTuple):
     owners: list[object]
 
 
+def absorbed(rule: Rule, op: NodeOp) -> list[NodeOp]:
+    """The nodes that the rule swallows, the nearest first."""
+    found: list[NodeOp] = []
+    producer = None if rule.absorbs is None else op.producer(rule.absorbs)
+    while producer is not None:
+        found.append(producer)
+        producer = producer.producer(0) if len(found) < rule.depth else None
+    return found
+
+
 def replaced_inputs(rule: Rule, op: NodeOp) -> list[tuple[NodeOp, int]]:
     """What `lower` receives, each as an op and the index of one of its inputs."""
-    inputs = [(op, index) for index in range(len(op.input_slots()))]
-    if rule.absorbs is None:
-        return inputs
-    for _ in range(rule.depth):
-        owner, index = inputs[rule.absorbs]
-        producer = owner.producer(index)
-        if producer is not None:
-            absorbed = [(producer, index) for index in range(len(producer.input_slots()))]
-            inputs[rule.absorbs : rule.absorbs + 1] = absorbed
+    inputs, at = [(op, index) for index in range(len(op.input_slots()))], rule.absorbs or 0
+    for producer in absorbed(rule, op):
+        inputs[at : at + 1] = [(producer, index) for index in range(len(producer.input_slots()))]
     return inputs
 
 

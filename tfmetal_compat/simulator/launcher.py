@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tfmetal_compat._core import settings
 from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.install import plugins
 from tfmetal_compat.install.environment import plugin_libraries, site_folders
 from tfmetal_compat.simulator import build, shaders
 from tfmetal_compat.simulator.faults import resolve
@@ -84,15 +85,10 @@ def _refuse_second_metal_plugin(env: Mapping[str, str], path: list[str]) -> None
     if env.get("TF_PLUGGABLE_DEVICE_LIBRARY_PATH"):
         libraries.append(Path(env["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"]))
     for library in libraries:
-        if _registers_metal(library):
+        if plugins.is_metal(str(library)):
             raise UnavailableError(
                 f"Another METAL plugin is already on the path ({library}), and TensorFlow cannot "
                 "load two. Leave out --simulate to use that one, or take it off the path."
             )
 
 
-def _registers_metal(library: Path) -> bool:
-    try:
-        return "metal" in library.name.lower() or b"METAL\0" in library.read_bytes()
-    except OSError:
-        return False

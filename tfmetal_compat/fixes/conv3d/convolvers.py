@@ -19,6 +19,7 @@ from tfmetal_compat.fixes.conv3d.geometry import (
     pad,
     sizes_of,
 )
+from tfmetal_compat.graph import op_defs
 from tfmetal_compat.lowering import layouts
 
 OPS = {
@@ -60,13 +61,13 @@ class Plain:
         self._attrs["padding"] = window.padding
 
     def forward(self, image: Tensor, kernel: Tensor) -> Tensor:
-        return layouts.stock(self._ops[0], self._attrs, image, kernel)
+        return op_defs.call(self._ops[0], self._attrs, image, kernel)
 
     def input_gradient(self, sizes: Sequence[Size], kernel: Tensor, grad: Tensor) -> Tensor:
-        return layouts.stock(self._ops[1], self._attrs, list(sizes), kernel, grad)
+        return op_defs.call(self._ops[1], self._attrs, list(sizes), kernel, grad)
 
     def filter_gradient(self, image: Tensor, sizes: Sequence[Size], grad: Tensor) -> Tensor:
-        return layouts.stock(self._ops[2], self._attrs, image, list(sizes), grad)
+        return op_defs.call(self._ops[2], self._attrs, image, list(sizes), grad)
 
 
 class Dilated:

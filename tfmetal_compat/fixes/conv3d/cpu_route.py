@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfmetal_compat.fixes.conv3d import convolvers
 from tfmetal_compat.fixes.conv3d.geometry import Tensor, Window
+from tfmetal_compat.graph import op_defs
 from tfmetal_compat.lowering import layouts
 from tfmetal_compat.runtime.rules import Op
 
@@ -45,7 +46,7 @@ def run(op_type: str, attrs: dict[str, Any], *inputs: Tensor) -> Tensor:
     """A channels-last op."""
     if _is_dilated(attrs):
         return convolvers.apply(convolvers.Dilated(Window.of(attrs)), op_type, inputs, [None] * 5)
-    return layouts.stock(op_type, attrs, *inputs)
+    return op_defs.call(op_type, attrs, *inputs)
 
 
 def _is_dilated(attrs: dict[str, Any]) -> bool:

@@ -20,6 +20,7 @@ from tfmetal_compat.fixes.conv3d.geometry import (
     ceil_div,
     known,
 )
+from tfmetal_compat.graph import op_defs
 from tfmetal_compat.lowering import layouts
 
 # TensorFlow's CPU kernel gives a window's gradient to every value this close to its maximum.
@@ -55,7 +56,7 @@ class Pool:
             starts = [taps.first_plane + tap * taps.plane_step for tap in range(taps.length)]
             planes = [block.planes(shares, Span(start, block.depth.length)) for start in starts]
             inputs = block.image_sizes(self._sizes), block.as_images(tf.add_n(planes))
-            return layouts.stock("AvgPoolGrad", self._attrs_2d, *inputs)
+            return op_defs.call("AvgPoolGrad", self._attrs_2d, *inputs)
 
         shares = grad * self._share(Span(0, self._depth.outputs), grad.dtype)
         cost = Cost(self._volumes, [3 * self._depth.stride, self._depth.window + 1], grad.dtype)
@@ -85,7 +86,7 @@ class Pool:
         return blocks.in_blocks(compute, Span(0, self._depth.outputs), cost)
 
     def _pool(self, op_type: str, block: Block, planes: Tensor) -> Tensor:
-        return block.as_volume(layouts.stock(op_type, self._attrs_2d, block.as_images(planes)))
+        return block.as_volume(op_defs.call(op_type, self._attrs_2d, block.as_images(planes)))
 
     def _share(self, outputs: Span, dtype: tf.DType) -> Tensor:
         """One over the number of planes that each of these outputs averages; padding is none."""

@@ -2,41 +2,44 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from functools import cache
 
 from tfmetal_compat._core import notices, settings
-from tfmetal_compat.fixes import device_tests
+from tfmetal_compat.fixes.base import Details
+from tfmetal_compat.fixes.device_tests import DeviceTest, Verdict
 
 SETTING = "TFMETAL_COMPAT_CONV3D"
 DTYPES = ("float32", "float16", "bfloat16")
-_TIMEOUT_SECONDS = 180
+_OPS_IN_FORMAT_1 = (
+    *("Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2"),
+    *("MaxPool3D", "MaxPool3DGrad", "AvgPool3D", "AvgPool3DGrad"),
+)
 
 
 def cpu_is_asked_for() -> bool:
     return settings.choice(SETTING, ("auto", "gpu", "cpu")) == "cpu"
 
 
+@cache
+def test(dtype: str) -> DeviceTest:
+    notice = f"testing {dtype} 3-D convolution and pooling on the GPU, once."
+    checks = f"{__package__}.checks:checks"
+    return DeviceTest(f"conv3d-{dtype}", checks, (dtype,), notice, _from_format_1)
+
+
 def is_proven(op_type: str, dtype: str) -> bool:
     """Whether the GPU route gives the CPU's results here. The first call may run the test."""
-
-    def decide(trial: device_tests.Trial) -> device_tests.Verdict:
-        outcome = trial(f"{__package__}.trial:wrong_ops", dtype, timeout=_TIMEOUT_SECONDS)
-        return {"wrong": outcome.value or {}, "failure": outcome.message[:300]}
-
-    notice = f"testing {dtype} 3-D convolution and pooling on the GPU, once."
-    verdict = device_tests.verdict(f"conv3d-{dtype}", decide, notice, _is_valid)
-    if verdict is None:
-        return False
-    proven = not verdict["failure"] and op_type not in verdict["wrong"]
-    if not proven:
+    verdict = test(dtype).verdict()
+    if not verdict.passed(op_type):
         notices.warn(f"3-D ops stay on the CPU: {_findings(verdict, dtype)}.")
-    return proven
+    return verdict.passed(op_type)
 
 
-def details() -> dict[str, Any]:
+def details() -> Details:
     if cpu_is_asked_for():
         return {"route": "cpu", "route_reason": f"{SETTING}=cpu"}
-    verdicts = {dtype: device_tests.known(f"conv3d-{dtype}", _is_valid) for dtype in DTYPES}
+    verdicts = {dtype: test(dtype).known() for dtype in DTYPES}
     tested = {dtype: verdict for dtype, verdict in verdicts.items() if verdict is not None}
     if not tested:
         return {"route": "untested", "route_reason": "the GPU is tested at the first 3-D op"}
@@ -47,16 +50,19 @@ def details() -> dict[str, Any]:
     }
 
 
-def _route(verdict: device_tests.Verdict) -> str:
-    return "cpu" if verdict["failure"] else "mixed" if verdict["wrong"] else "gpu"
+def _route(verdict: Verdict) -> str:
+    return "cpu" if not verdict.right else "mixed" if verdict.wrong else "gpu"
 
 
-def _findings(verdict: device_tests.Verdict, dtype: str) -> str:
-    if verdict["failure"]:
-        return f"the {dtype} test on the GPU failed ({verdict['failure']})"
-    faults = ", ".join(f"{op} {how}" for op, how in verdict["wrong"].items())
+def _findings(verdict: Verdict, dtype: str) -> str:
+    if verdict.failure:
+        return f"the {dtype} test on the GPU failed ({verdict.failure})"
+    faults = ", ".join(how if op in how else f"{op}: {how}" for op, how in verdict.wrong.items())
     return f"in the {dtype} test on the GPU, {faults or 'every op matched the CPU'}"
 
 
-def _is_valid(verdict: device_tests.Verdict) -> bool:
-    return isinstance(verdict.get("wrong"), dict) and isinstance(verdict.get("failure"), str)
+def _from_format_1(stored: Mapping[str, object]) -> Verdict | None:
+    wrong = stored.get("wrong")
+    if not isinstance(wrong, dict) or stored.get("failure") != "":
+        return None
+    return Verdict([op for op in _OPS_IN_FORMAT_1 if op not in wrong], wrong)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfmetal_compat.fixes.xla import depthwise
-from tfmetal_compat.fixes.xla.on_cpu import compiled_on_cpu
+from tfmetal_compat.lowering.cpu import compiled_on_cpu
 from tfmetal_compat.runtime.rules import Op, Rule
 
 _FORWARD = ("Conv2D", "Conv3D")

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.fixes.xla.on_cpu import compiled_on_cpu
+from tfmetal_compat.lowering.cpu import compiled_on_cpu
 from tfmetal_compat.runtime.rules import Op, Rule
 
 _DISTRIBUTIONS = ("RandomUniform", "RandomUniformInt", "RandomUniformFullInt", "RandomNormal")

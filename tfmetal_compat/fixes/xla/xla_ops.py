@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.fixes.xla.on_cpu import compiled_on_cpu
+from tfmetal_compat.lowering.cpu import compiled_on_cpu, rerun_on_cpu
 from tfmetal_compat.graph import op_defs
 from tfmetal_compat.runtime.rules import Op, Rule
 
@@ -30,11 +30,8 @@ def _update_slice(op: Op, operand: Any, update: Any, start: Any) -> Any:
     return tf.where(inside, tf.pad(update, paddings), operand)
 
 
-def _on_cpu(op: Op, *inputs: Any) -> Any:
-    if not op.has_kernel("CPU"):
-        return compiled_on_cpu(op, *inputs)
-    with tf.device("/device:CPU:0"):
-        return op.rerun(*inputs)
+def _on_cpu(op: Op, *inputs: Any) -> list[tf.Tensor]:
+    return (rerun_on_cpu if op.has_kernel("CPU") else compiled_on_cpu)(op, *inputs)
 
 
 RULES = (

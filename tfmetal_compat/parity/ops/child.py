@@ -14,12 +14,12 @@ import tensorflow as tf
 
 from tfmetal_compat._core import settings
 from tfmetal_compat._core.patches import Patches
-from tfmetal_compat.errors import UnavailableError
+from tfmetal_compat.errors import UnavailableError, one_line
 from tfmetal_compat.fixes import device_tests
 from tfmetal_compat.graph import recording
 from tfmetal_compat.install import environment
 from tfmetal_compat.parity import judging, program
-from tfmetal_compat.parity.jobs import TRIAL_BEGINS, TRIAL_ENDS, Device, Finding, Job
+from tfmetal_compat.parity.jobs import Device, Finding, Job
 from tfmetal_compat.parity.ops import execution, steps
 from tfmetal_compat.runtime import streams
 
@@ -42,14 +42,12 @@ def start() -> Device:
             "TensorFlow sees no GPU, so there is nothing to compare with the CPU. "
             "`tfmetal-compat doctor` says why; `--simulate` checks a simulated METAL device."
         )
-    streams.separate()  # That fault is TensorFlow's, and an innocent op would be blamed for it.
     tf.get_logger().setLevel(logging.ERROR)
     tf.config.set_soft_device_placement(True)
     tf.config.experimental.enable_tensor_float_32_execution(False)
     with contextlib.suppress(ValueError, RuntimeError):  # Several children share the device.
         for gpu in tf.config.list_physical_devices("GPU"):
             tf.config.experimental.set_memory_growth(gpu, True)
-    Patches().wrap(device_tests, "verdict", _announcing_trial)
     gc.freeze()  # Otherwise every full collection walks all of TensorFlow's modules.
     return Device(environment.describe(), recording.registered_kernels())
 
@@ -60,7 +58,7 @@ def run(job: Job, banned: Collection[tuple[str, ...]] = ()) -> Finding | None:
     try:
         expected = _expect(job)
     except execution.REFUSALS as error:
-        message = f"the CPU gives no reference: {_sentence(error)}"
+        message = f"the CPU gives no reference: {one_line(error)}"
         return Finding(job, job.result("unsupported", message=message))
     if banned and job.case.composite:
         present = steps.ops_in(job, expected.inputs)
@@ -84,16 +82,6 @@ def take_apart(job: Job) -> list[Job]:
     return steps.take_apart(job, _expect(job).inputs)
 
 
-def _announcing_trial(verdict: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    if device_tests.known(arguments[0]) is not None:
-        return verdict(*arguments, **options)
-    print(TRIAL_BEGINS)
-    try:
-        return verdict(*arguments, **options)
-    finally:
-        print(TRIAL_ENDS)
-
-
 def _expect(job: Job) -> execution.Expectation:
     global _expectation  # A job's two modes follow each other.
     key = (job.case.name, job.dtype, job.seed)
@@ -113,7 +101,7 @@ def _run_and_place(job: Job, expected: execution.Expectation) -> Finding:
             # Raw, an error from Python means that this TensorFlow cannot express the case.
             unbuilt = settings.mode() == "off" and not isinstance(error, tf.errors.OpError)
             status = "unsupported" if unbuilt or DECLINED.search(str(error)) else "error"
-            finding = Finding(job, job.result(status, message=_sentence(error)))
+            finding = Finding(job, job.result(status, message=one_line(error)))
     placed = _placements.get(key) or {(node.op, node.device) for node in record.nodes}
     result = finding.result
     if placed and (result.status in ("pass", "mismatch") or not fresh):
@@ -146,14 +134,3 @@ def _ran_on_device(job: Job, on_device: tuple[str, ...], on_cpu: tuple[str, ...]
         return False
     # The op may have been fused, or replaced by a fix. Setting up a variable does not count.
     return any(op in case.ops or op not in case.setup_ops for op in on_device)
-
-
-def _sentence(error: Exception) -> str:
-    text = re.sub(r"\{\{.*?\}\}|\[Op:.*?\]( name: \S*)?|\[\[.*?\]\]", "", str(error), flags=re.S)
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if lines and lines[0].startswith("Graph execution error"):
-        # The cause follows a stack trace. Of several, the first is the root.
-        roots = [line for line in lines if line.startswith("(0) ")]
-        told = [line for line in lines[1:] if not re.match(r"File |Detected at|Node: |\d+ ", line)]
-        lines = [re.sub(r"^\(0\) \w+: +", "", line) for line in roots] or told[-1:] or lines
-    return f"{type(error).__name__}: {lines[0] if lines else ''}"[:300]

@@ -8,7 +8,7 @@ from typing import Any
 from tfmetal_compat._core import settings
 from tfmetal_compat._process import workers
 from tfmetal_compat.errors import UnavailableError
-from tfmetal_compat.parity.jobs import TRIAL_BEGINS, TRIAL_ENDS, Device, Finding, Job
+from tfmetal_compat.parity.jobs import Device, Finding, Job
 
 DEFAULT_TIMEOUT = 20.0
 _START_TIMEOUT = 300.0  # A first import, or the fixes' first build, on a busy machine.
