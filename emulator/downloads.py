@@ -1,4 +1,4 @@
-"""Fetches what the emulator runs: Apple's plugin, the macOS libraries that it links, and Unicorn."""
+"""Fetches Apple's plugin, the macOS libraries that it links, and Unicorn."""
 
 from __future__ import annotations
 

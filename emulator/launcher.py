@@ -105,7 +105,7 @@ def _site_folder(release: str, simulator_site: Path) -> Path:
     def build(folder: Path) -> None:
         site = folder / simulator_build.SITE
         (site / PLUGIN_FOLDER).mkdir(parents=True)
-        shutil.copyfile(_HERE / "sitecustomize.py", site / "sitecustomize.py")
+        shutil.copyfile(simulator_site / "sitecustomize.py", site / "sitecustomize.py")
         (site / "registry").write_bytes(_ask_registry(release, "--message"))
         # Verdicts are stored by the plugin's digest, so the key goes into the library.
         _compile(

@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from tfmetal_compat import simulator
 from tfmetal_compat.parity.ops import selection
-from tfmetal_compat.parity.ops.runner import Examiner
+from tfmetal_compat.parity.ops.runner import Runner
 
 PROCESSES = 2
 BATCH = 30  # Jobs that go through every seed together, while their graphs are still cached.
@@ -34,22 +34,22 @@ def batches(device, both_modes):
     return [jobs[start : start + BATCH] for start in range(0, len(jobs), BATCH)]
 
 
-def work(examiner, pending, seeds):
+def work(runner, pending, seeds):
     results = []
-    with examiner.worker:
+    with runner.worker:
         while True:
             try:
                 batch = pending.get_nowait()
             except queue.Empty:
                 return results
             for seed in seeds:
-                examiner.start()
+                runner.start()
                 faults = [f"noise:{seed}", "random_streams"]
-                outcome = examiner.worker.call(
+                outcome = runner.worker.call(
                     "tfmetal_compat.simulator:set_faults", faults, timeout=60
                 )
                 assert outcome.ok, outcome.message
-                results += [(seed, examiner.run(replace(job, seed=seed)).result) for job in batch]
+                results += [(seed, runner.run(replace(job, seed=seed)).result) for job in batch]
 
 
 def main():
@@ -58,12 +58,12 @@ def main():
     parser.add_argument("--both-modes", action="store_true")
     arguments = parser.parse_args()
     env, seeds = simulator.environment("noise"), range(1, arguments.seeds + 1)
-    examiners = [Examiner(env, timeout=120) for _ in range(PROCESSES)]
+    runners = [Runner(env, timeout=120) for _ in range(PROCESSES)]
     pending = queue.SimpleQueue()
-    for batch in batches(examiners[0].start(), arguments.both_modes):
+    for batch in batches(runners[0].start(), arguments.both_modes):
         pending.put(batch)
     with ThreadPoolExecutor(PROCESSES) as pool:
-        parts = pool.map(lambda examiner: work(examiner, pending, seeds), examiners)
+        parts = pool.map(lambda runner: work(runner, pending, seeds), runners)
         results = [item for part in parts for item in part]
 
     alarms = [(seed, result) for seed, result in results if result.failed]

@@ -20,9 +20,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from tfmetal_compat import simulator
 from tfmetal_compat.parity.ops import culprits, selection
 from tfmetal_compat.parity.ops.investigation import Investigation
-from tfmetal_compat.parity.ops.runner import Examiner
+from tfmetal_compat.parity.ops.runner import Runner
 from tfmetal_compat.parity.spec import SETUP_OPS
-from tfmetal_compat.simulator.faults import kernel_ops
+from tfmetal_compat.simulator.registry import kernel_ops
 
 KINDS = ("scale", "last", "large")
 TARGET = 0.98
@@ -30,14 +30,14 @@ AT_ONCE = 20
 PROCESSES = 2
 
 
-def named_under(faults, ops, examiners):
+def named_under(faults, ops, runners):
     """The kernels that the checker blames."""
-    for examiner in examiners:
-        device = examiner.start()
-        outcome = examiner.worker.call("tfmetal_compat.simulator:set_faults", faults, timeout=60)
+    for runner in runners:
+        device = runner.start()
+        outcome = runner.worker.call("tfmetal_compat.simulator:set_faults", faults, timeout=60)
         assert outcome.ok, outcome.message
     jobs = selection.jobs_for(selection.cases_for(ops), device)
-    investigation = Investigation(examiners, device)
+    investigation = Investigation(runners, device)
     investigation.run([job for job in jobs if job.dtype == job.case.dtypes[0]])
     found = culprits.culprits_of(investigation.findings)
     return {culprit.kernel or _kernel_of(culprit, investigation) for culprit in found}
@@ -49,23 +49,21 @@ def _kernel_of(culprit, investigation):
     return case.reaches[-1] if culprit.ops == ("ParallelConcat",) else culprit.name
 
 
-def one_at_a_time(kernels, examiners):
+def one_at_a_time(kernels, runners):
     idle = queue.SimpleQueue()
-    for examiner in examiners:
-        idle.put(examiner)
+    for runner in runners:
+        idle.put(runner)
 
     def mutate(op):
-        examiner = idle.get()
+        runner = idle.get()
         try:
-            if named_under([], [op], [examiner]):
+            if named_under([], [op], [runner]):
                 raise SystemExit(f"{op} is blamed without any fault.")
-            return {
-                f"{kind}:{op}": named_under([f"{kind}:{op}"], [op], [examiner]) for kind in KINDS
-            }
+            return {f"{kind}:{op}": named_under([f"{kind}:{op}"], [op], [runner]) for kind in KINDS}
         finally:
-            idle.put(examiner)
+            idle.put(runner)
 
-    with ThreadPoolExecutor(len(examiners)) as pool:
+    with ThreadPoolExecutor(len(runners)) as pool:
         verdicts = {k: v for found in pool.map(mutate, kernels) for k, v in found.items()}
     survivors = {k: named for k, named in verdicts.items() if named != {k.partition(":")[2]}}
     score = 1 - len(survivors) / len(verdicts)
@@ -76,12 +74,12 @@ def one_at_a_time(kernels, examiners):
     return score, {fault.partition(":")[2] for fault in survivors}
 
 
-def all_at_once(kernels, examiners, seed):
+def all_at_once(kernels, runners, seed):
     chance = random.Random(seed)
     # A spoilt assignment hides every op on a variable, and a spoilt product its fused kernel.
     plain = [op for op in kernels if op not in SETUP_OPS.values() and not op.startswith("_")]
     chosen = chance.sample(plain, AT_ONCE)
-    named = named_under([f"{chance.choice(KINDS)}:{op}" for op in chosen], (), examiners)
+    named = named_under([f"{chance.choice(KINDS)}:{op}" for op in chosen], (), runners)
     print(f"{AT_ONCE} at once: {len(named.intersection(chosen))} named (target {AT_ONCE})")
     for label, ops in (("missed", set(chosen) - named), ("bystanders", named - set(chosen))):
         print(f"  {label}: {', '.join(sorted(ops)) or 'none'}")
@@ -95,14 +93,14 @@ def main():
     arguments = parser.parse_args()
     env = simulator.environment("none")
     with contextlib.ExitStack() as stack:
-        examiners = [Examiner(env, timeout=120) for _ in range(PROCESSES)]
-        for examiner in examiners:
-            stack.enter_context(examiner.worker)
-        registered = examiners[0].start().kernels
+        runners = [Runner(env, timeout=120) for _ in range(PROCESSES)]
+        for runner in runners:
+            stack.enter_context(runner.worker)
+        registered = runners[0].start().kernels
         floating = [op for op in sorted(kernel_ops()) if "float32" in (registered.get(op) or ())]
-        score, survivors = one_at_a_time(arguments.ops or floating, examiners)
+        score, survivors = one_at_a_time(arguments.ops or floating, runners)
         reachable = [op for op in floating if op not in survivors]
-        together = bool(arguments.ops) or all_at_once(reachable, examiners, arguments.seed)
+        together = bool(arguments.ops) or all_at_once(reachable, runners, arguments.seed)
     return 0 if score >= TARGET and together else 1
 
 

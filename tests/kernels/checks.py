@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 import tensorflow as tf
-
 from tfmetal_compat.fixes.activations.op_trials import ALPHA, on_cpu, stock
+
 from tfmetal_compat.native import library, sources
 
 # Bits after the point, the smallest normal exponent, the first that overflows, the limit in ULP.

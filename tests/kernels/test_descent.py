@@ -3,13 +3,13 @@
 import contextlib
 
 import pytest
+from tfmetal_compat.fixes.activations.choice import ROUTES, Choice, from_record, to_record
 
 from tfmetal_compat._core import settings
 from tfmetal_compat._process.workers import Outcome
 from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.fixes import device_tests
 from tfmetal_compat.fixes.activations import descent, ladder
-from tfmetal_compat.fixes.activations.choice import ROUTES, Choice, from_record, to_record
 from tfmetal_compat.native import build, library, toolchain
 
 pytestmark = pytest.mark.no_tensorflow

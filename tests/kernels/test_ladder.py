@@ -114,8 +114,9 @@ def test_one_slightly_wrong_kernel_is_found(fixes_off, fault, wrong):
 
 @pytest.mark.device
 def test_the_trials_of_fusions_and_of_speed(fixes_off, monkeypatch):
-    from tfmetal_compat.fixes.activations import graph_trials, ladder
     from tfmetal_compat.fixes.activations.choice import Choice
+
+    from tfmetal_compat.fixes.activations import graph_trials, ladder
 
     monkeypatch.setattr(ladder, "_settled", {})
     assert graph_trials.right_fusions() == ["Relu", "Relu6", "LeakyRelu"]

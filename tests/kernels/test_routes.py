@@ -1,12 +1,12 @@
 """What each route makes of a user's graph."""
 
 import pytest
+from tfmetal_compat.fixes.activations.choice import KERNELS, NO_PLUGIN_PASS, ROUTES, STOCK, Choice
 
 import tfmetal_compat
 from tests.simulator.helpers import assert_all_close, faults, normal, on, with_gradients
 from tfmetal_compat.fixes import activations
 from tfmetal_compat.fixes.activations import ladder
-from tfmetal_compat.fixes.activations.choice import KERNELS, NO_PLUGIN_PASS, ROUTES, STOCK, Choice
 from tfmetal_compat.native import sources
 
 pytestmark = pytest.mark.device

@@ -6,28 +6,28 @@ from tests import support
 from tfmetal_compat.parity.ops import culprits, selection
 from tfmetal_compat.parity.ops.cases import all_cases
 from tfmetal_compat.parity.ops.investigation import Investigation
-from tfmetal_compat.parity.ops.runner import Examiner
+from tfmetal_compat.parity.ops.runner import Runner
 
 DENSE = ("MatMul", "BiasAdd", "Relu")
 
 
 @pytest.fixture(scope="module")
-def examiner():
-    examiner = Examiner(support.simulated("none"), timeout=120)
-    with examiner.worker:
-        yield examiner
+def runner():
+    runner = Runner(support.simulated("none"), timeout=120)
+    with runner.worker:
+        yield runner
 
 
-def plant(examiner, *faults):
-    examiner.start()
-    assert examiner.worker.call("tfmetal_compat.simulator:set_faults", faults, timeout=60).ok
+def plant(runner, *faults):
+    runner.start()
+    assert runner.worker.call("tfmetal_compat.simulator:set_faults", faults, timeout=60).ok
 
 
-def check(examiner, faults, *prefixes, dtypes=("float32", "int32")):
-    plant(examiner, *faults.split())
-    device = examiner.start()
+def check(runner, faults, *prefixes, dtypes=("float32", "int32")):
+    plant(runner, *faults.split())
+    device = runner.start()
     cases = [case for case in all_cases() if case.name.startswith(prefixes)]
-    investigation = Investigation([examiner], device)
+    investigation = Investigation([runner], device)
     investigation.run([job for job in selection.jobs_for(cases, device) if job.dtype in dtypes])
     assert investigation.findings
     found = {culprit.ops: culprit for culprit in culprits.culprits_of(investigation.findings)}
@@ -81,11 +81,11 @@ def run_script(path):
     ],
 )
 def test_the_culprit_alone_is_named_and_its_script_shows_the_fault(
-    examiner, tmp_path, fault, cases, ops, condition
+    runner, tmp_path, fault, cases, ops, condition
 ):
-    if "Resource" in cases and not examiner.start().has("ResourceApplyAdam", "float32"):
+    if "Resource" in cases and not runner.start().has("ResourceApplyAdam", "float32"):
         pytest.skip("this TensorFlow gives plugins no access to variables")
-    found, _ = check(examiner, fault, cases)
+    found, _ = check(runner, fault, cases)
     assert list(found) == [tuple(ops.split())]
     (culprit,) = found.values()
     assert condition in culprit.condition
@@ -94,40 +94,40 @@ def test_the_culprit_alone_is_named_and_its_script_shows_the_fault(
     script = tmp_path / "reproduce.py"
     script.write_text(culprit.reproduction)
     for faults, exit_code in (([fault], 1), ([], 0)):
-        plant(examiner, *faults)
-        outcome = examiner.worker.call(f"{__name__}:run_script", str(script), timeout=120)
+        plant(runner, *faults)
+        outcome = runner.worker.call(f"{__name__}:run_script", str(script), timeout=120)
         assert outcome.value == exit_code, outcome.output
 
 
-def test_a_wrong_op_does_not_hide_a_wrong_fusion_of_it(examiner):
+def test_a_wrong_op_does_not_hide_a_wrong_fusion_of_it(runner):
     cases = ("MatMul/small", "MatMul+BiasAdd/small", "MatMul+BiasAdd+Relu")
-    found, _ = check(examiner, "scale:MatMul fused_relu_dropped", *cases)
+    found, _ = check(runner, "scale:MatMul fused_relu_dropped", *cases)
     assert set(found) == {("MatMul",), DENSE}
     assert found[DENSE].kernel == "_FusedMatMul"
     assert any("Relu6" in case for case in found["MatMul",].cases)
 
 
-def test_a_wrong_fused_kernel_is_one_culprit(examiner):
-    found, _ = check(examiner, "scale:_FusedMatMul", "MatMul+BiasAdd/s", "MatMul+BiasAdd+Relu/s")
+def test_a_wrong_fused_kernel_is_one_culprit(runner):
+    found, _ = check(runner, "scale:_FusedMatMul", "MatMul+BiasAdd/s", "MatMul+BiasAdd+Relu/s")
     assert list(found) == [("MatMul", "BiasAdd")]
 
 
-def test_a_pool_and_its_gradient_are_both_named(examiner):
-    found, _ = check(examiner, "scale:MaxPool last:MaxPoolGrad", "MaxPool/sm", "MaxPoolGrad/sm")
+def test_a_pool_and_its_gradient_are_both_named(runner):
+    found, _ = check(runner, "scale:MaxPool last:MaxPoolGrad", "MaxPool/sm", "MaxPoolGrad/sm")
     assert set(found) == {("MaxPool",), ("MaxPoolGrad",)}
 
 
-def test_rounding_noise_and_other_random_streams_raise_no_alarm(examiner):
+def test_rounding_noise_and_other_random_streams_raise_no_alarm(runner):
     cases = ("Softmax/", "Sum/", "Exp/", "Conv2DBackpropFilter/dil", "TruncatedNormal/")
     dtypes = ("float32", "float16", "bfloat16")
-    found, results = check(examiner, "noise:3 random_streams", *cases, dtypes=dtypes)
+    found, results = check(runner, "noise:3 random_streams", *cases, dtypes=dtypes)
     assert not found
     assert {result.status for result in results} == {"pass"}
 
 
-def test_what_did_not_run_on_the_device_does_not_pass(examiner):
+def test_what_did_not_run_on_the_device_does_not_pass(runner):
     cases = ("Sin/", "ResourceStridedSliceAssign/", "Tanh/jit", "Conv3D/channels", "GRU/small")
-    _, results = check(examiner, "", *cases)
+    _, results = check(runner, "", *cases)
     assert {(result.case.split("/")[0], result.status) for result in results} == {
         ("Sin", "cpu"),
         ("GRU", "cpu"),

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.simulator.helpers import assert_all_close, faults, normal, on, with_gradients
-from tfmetal_compat.simulator.faults import kernel_ops
+from tfmetal_compat.simulator.registry import kernel_ops
 
 pytestmark = pytest.mark.device
 

@@ -13,9 +13,9 @@ from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.fixes import culprit_record, variable_ops
 from tfmetal_compat.fixes.activations import rules as activations
 from tfmetal_compat.fixes.base import Details, Hooks
+from tfmetal_compat.graph import devices
 from tfmetal_compat.install import keras_modules
 from tfmetal_compat.lowering import cpu
-from tfmetal_compat.graph import devices
 from tfmetal_compat.runtime import plugin_pass
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import timeit
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
@@ -75,8 +76,8 @@ def _problem(check: Check) -> str:
         found = [result.numpy() for result in tf.nest.flatten(check.compute())]
     if not any(op in check.ops for op in execution.ops_on("GPU")):
         return f"{check.label} did not run on the GPU"
-    options = {"slack": check.slack, "magnitude": check.magnitude}
-    if all(compare(got, right, **options).ok for got, right in zip(found, expected)):
+    judge = functools.partial(compare, slack=check.slack, magnitude=check.magnitude)
+    if all(judge(got, right).ok for got, right in zip(found, expected)):
         return ""
     return f"{check.label} differs from the CPU"
 

@@ -127,7 +127,7 @@ class _Run:
         self.retry: int | None = None  # The first of RETRY_SECONDS that applies.
 
     def verdict(self) -> Verdict:
-        env = environments.for_child(fixes=False, **{_IN_TEST: "1", settings.TURN_OFF_PASS: "1"})
+        env = {**environments.for_child(fixes=False), _IN_TEST: "1", settings.TURN_OFF_PASS: "1"}
         with workers.Worker(env, workers.Startup(f"{_CHILD}:start")) as worker:
             for _ in range(_MOST_CRASHES):
                 if self._ends(worker):
@@ -136,7 +136,9 @@ class _Run:
                 self._verdict.failure = f"the test crashed {_MOST_CRASHES} times"
         wrong = self._verdict.wrong
         if not self._verdict.failure:
-            self._verdict.right = [name for name in dict.fromkeys(self._passes) if name not in wrong]
+            self._verdict.right = [
+                name for name in dict.fromkeys(self._passes) if name not in wrong
+            ]
         if wrong or self._verdict.failure:
             self._expire(_TOMORROW)
         return self._verdict

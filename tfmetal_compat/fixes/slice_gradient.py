@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence, Sized
-from typing import cast
+from typing import Union, cast
 
 import numpy as np
 import tensorflow as tf
@@ -23,7 +23,17 @@ from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 _OP = "StridedSliceGrad"
 _RANKS = range(1, 7)  # The last one speaks for all higher ranks.
 _SHAPE = (3, 4, 2, 3, 2, 3)
-_SLICES = (0, 1, -1, np.s_[1:], np.s_[::-2], np.s_[:, 1], np.s_[..., 1], np.s_[1, ..., None])
+Index = Union[int, slice, tuple]
+_SLICES: tuple[Index, ...] = (
+    0,
+    1,
+    -1,
+    np.s_[1:],
+    np.s_[::-2],
+    np.s_[:, 1],
+    np.s_[..., 1],
+    np.s_[1, ..., None],
+)
 
 
 def _from_format_1(stored: Mapping[str, object]) -> Verdict | None:
@@ -93,7 +103,7 @@ def checks() -> Iterator[Check]:
             yield _check(rank, index, dtype)
 
 
-def _check(rank: int, index: int | slice | tuple, dtype: str) -> Check:
+def _check(rank: int, index: Index, dtype: str) -> Check:
     expected = np.zeros(_SHAPE[:rank])
     shape = expected[index].shape
     expected[index] = upstream = np.arange(1, 1 + np.prod(shape)).reshape(shape)

@@ -9,7 +9,6 @@ from tensorflow.python import pywrap_tfe
 
 from tfmetal_compat.install import plugins
 
-
 CPU, GPU = "/device:CPU:0", "/device:GPU:0"
 
 

@@ -9,11 +9,11 @@ from tfmetal_compat.lowering import cpu_ops, layouts
 from tfmetal_compat.runtime.rules import Op
 
 
-def rerun_on_cpu(op: Op, *inputs: tf.Tensor) -> list[tf.Tensor]:
+def rerun_on_cpu(op: Op, *inputs: tf.Tensor, **attrs: object) -> list[tf.Tensor]:
     with tf.device(devices.CPU):
         if op.type in layouts.ROLES:
             return [cpu_ops.run(op.type, op.attrs(), *inputs)]
-        return op.rerun(*inputs)
+        return op.rerun(*inputs, **attrs)
 
 
 def compiled_on_cpu(op: Op, *inputs: tf.Tensor) -> list[tf.Tensor]:

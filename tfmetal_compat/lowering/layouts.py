@@ -94,5 +94,3 @@ def _sizes_to_last(sizes: tf.Tensor, rank: int) -> tf.Tensor:
 
 
 _TO_LAST = {"i": to_last, "s": _sizes_to_last, "-": lambda tensor, rank: tensor}
-
-

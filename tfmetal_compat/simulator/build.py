@@ -13,7 +13,7 @@ from tfmetal_compat._core import cache, notices
 from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.install import environment
 from tfmetal_compat.native import toolchain
-from tfmetal_compat.simulator.faults import kernel_ops
+from tfmetal_compat.simulator import registry
 
 # TensorFlow loads tensorflow-plugins/*.so from each sys.path entry with this in its name.
 SITE = "site-packages"
@@ -43,16 +43,14 @@ def site_folder() -> Path:
 
 
 def _build_key(compiler: list[str], include: Path) -> str:
-    sources = [Path(__file__), _STARTUP, *_NATIVE.rglob("*")]
+    sources = [Path(__file__), _STARTUP, registry.TABLE, *_NATIVE.rglob("*")]
     headers = [path for pattern in _HEADERS for path in (include / "tensorflow/c").glob(pattern)]
     contents = hashlib.sha256()
     for path in [*sorted(sources), *sorted(headers)]:
         if path.is_file():
             contents.update(path.name.encode() + path.read_bytes())
     program = os.stat(compiler[0])
-    return environment.digest(
-        [contents.hexdigest(), kernel_ops(), compiler, program.st_size, program.st_mtime]
-    )
+    return environment.digest([contents.hexdigest(), compiler, program.st_size, program.st_mtime])
 
 
 def _build(site: Path, compiler: list[str], include: Path) -> None:
@@ -62,8 +60,8 @@ def _build(site: Path, compiler: list[str], include: Path) -> None:
     shutil.copyfile(_STARTUP, site / "sitecustomize.py")
     with tempfile.TemporaryDirectory(dir=site) as name, ThreadPoolExecutor() as pool:
         scratch = Path(name)
-        flags = [*_COMPILE_FLAGS, "-isystem", include, "-I", _NATIVE]
-        flags.append(f'-DSIMULATED_OPS="{" ".join(kernel_ops())}"')
+        flags = [*_COMPILE_FLAGS, "-isystem", include, "-I", _NATIVE, "-I", scratch]
+        (scratch / "registrations.inc").write_text(registry.as_source())
         units = _write_units(scratch)
         jobs = [
             pool.submit(toolchain.run, compiler, *flags, "-c", unit, "-o", f"{unit}.o")

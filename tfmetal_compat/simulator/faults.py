@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable
-from functools import cache
-from pathlib import Path
 
 from tfmetal_compat._core import settings
 from tfmetal_compat.errors import InputError, unknown_name
 from tfmetal_compat.native import sources
-
-PLUGIN_RELEASE = "1.2.0"
+from tfmetal_compat.simulator.registry import kernel_ops
 
 FAULTS = {
     "fused_relu_dropped": "In a graph, Relu after MatMul and BiasAdd is lost",
@@ -23,6 +19,16 @@ FAULTS = {
     "fused_batch_matmul_dropped": "In a graph, activations after BatchMatMul and BiasAdd are lost",
     "fused_conv_dropped": "In a graph, activations after Conv2D and BiasAdd are lost",
     "fused_past_barrier": "`fused_relu_dropped`, and activations are lost behind Snapshot or AddV2",
+    "fused_dtype_collision": "A fused product aborts in float16 after float32, or the reverse",
+    "second_adam_abort": "A second, different graph with Keras 2's Adam aborts",
+    "rnn_bias_dropped": "LSTM and GRU drop the input bias, and use the recurrent one in its place",
+    "rnn_mask_ignored": "LSTM and GRU run through the padding",
+    "lstm_state_gradients_swapped": "The gradients of an LSTM's initial h and c are swapped",
+    "rnn_inference_abort": "The CudnnRNN ops abort with `is_training=False`",
+    "seeded_random_repeat": "A seeded random op gives the same numbers at each call",
+    "generator_stale": "`tf.random.Generator` draws from stale memory",
+    "batch_norm_epsilon": "Fused batch normalization uses the first epsilon seen for a shape",
+    "fill_collision": "Fill, ZerosLike and PadV2 confuse values that agree to six decimals",
     "integer_random": 'Integer random numbers with bounds raise "minval must be 0-D"',
     "slice_gradient": "The gradient of `x[i]` fills every row of a rank-5 tensor",
     "batch_norm_rank5": 'Fused batch normalization of rank 5 raises "input must be 4-dimensional"',
@@ -44,18 +50,16 @@ FAULTS = {
     "hang:OP": "OP never returns",
     "leak:OP": "OP leaks 1 MiB at each launch",
 }
-DEFAULT_FAULTS = ("fused_relu_dropped", "integer_random", "slice_gradient")
+DEFAULT_FAULTS = (
+    *("fused_relu_dropped", "fused_relu6_dropped", "fused_batch_matmul_dropped"),
+    *("fused_dtype_collision", "second_adam_abort", "batch_norm_epsilon", "fill_collision"),
+    *("rnn_bias_dropped", "rnn_mask_ignored", "lstm_state_gradients_swapped"),
+    *("rnn_inference_abort", "seeded_random_repeat", "generator_stale"),
+    *("integer_random", "slice_gradient"),
+)
 
 _GROUPS = {"default": DEFAULT_FAULTS, "none": ()}
 _NUMBER = re.compile(r"[0-9]{1,18}")
-
-
-@cache
-def kernel_ops() -> tuple[str, ...]:
-    """The ops for which the simulator has a kernel."""
-    table = Path(__file__).parent.parent / "data" / "plugin-ops.json"
-    ops = json.loads(table.read_text(encoding="utf-8"))[PLUGIN_RELEASE]
-    return tuple(op for op in ops if not op.startswith("CudnnRNN"))
 
 
 def resolve(faults: str | Iterable[str] | None) -> list[str]:
@@ -75,9 +79,8 @@ def _check(fault: str) -> None:
         if not arguments:
             raise InputError(f"The fault {fault!r} needs an op, as in '{kind}:MatMul'.")
         op = arguments.pop(0)
-        ours = [
-            sources.OP_PREFIX + name for name in ("", *sources.kernel_ops())
-        ]  # "": all of them.
+        # The prefix alone stands for all our kernels.
+        ours = [sources.OP_PREFIX + name for name in ("", "Fused", *sources.kernel_ops())]
         if op not in kernel_ops() and op not in ours:
             raise unknown_name("simulator op", op, [*kernel_ops(), *ours])
     elif kind not in FAULTS:

@@ -90,5 +90,3 @@ def _refuse_second_metal_plugin(env: Mapping[str, str], path: list[str]) -> None
                 f"Another METAL plugin is already on the path ({library}), and TensorFlow cannot "
                 "load two. Leave out --simulate to use that one, or take it off the path."
             )
-
-

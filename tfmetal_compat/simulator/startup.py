@@ -1,4 +1,4 @@
-"""Runs as `sitecustomize` in every process on the simulator, and adapts Keras to it.
+"""Runs as `sitecustomize` in every process on the simulator: Keras sees a Mac there.
 
 It must not import tfmetal_compat, which would turn the fixes on.
 """
@@ -11,10 +11,6 @@ import importlib.util
 import os
 import platform
 import sys
-
-TYPE_CHECKING = False  # Importing `typing` would slow every start.
-if TYPE_CHECKING:
-    from typing import Any
 
 _KERAS = ("keras", "tf_keras")
 _APPLE_SILICON = {"system": "Darwin", "processor": "arm", "machine": "arm64"}
@@ -32,49 +28,6 @@ def _pretend_to_keras(name: str, value: str) -> None:
     setattr(platform, name, answer)
 
 
-def _steer_keras3(module: Any) -> None:
-    module._is_gpu_available = lambda: False
-
-
-def _steer_keras2(module: Any) -> None:
-    layer = getattr(module, module.__name__.rpartition(".")[2].upper())
-    if not hasattr(module, "gru_lstm_utils"):  # Keras 3 has modules of the same names.
-        return
-    initialize = layer.__init__
-
-    @functools.wraps(initialize)
-    def without_cudnn(self: Any, *arguments: Any, **options: Any) -> None:
-        initialize(self, *arguments, **options)
-        self._could_use_gpu_kernel = False
-
-    layer.__init__ = without_cudnn
-
-
-# The simulator has no CudnnRNN kernels, so LSTM and GRU must take their generic loops.
-_STEERING = {
-    "keras.src.backend.tensorflow.rnn": _steer_keras3,
-    **{
-        f"{package}.layers.rnn.{layer}": _steer_keras2
-        for package in ("keras", "keras.src", "tf_keras.src")
-        for layer in ("lstm", "gru")
-    },
-}
-
-
-class _SteeringLoader(importlib.machinery.SourceFileLoader):
-    def exec_module(self, module: Any) -> None:
-        super().exec_module(module)
-        _STEERING[self.name](module)
-
-
-class _SteeringFinder:
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in _STEERING else None
-        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
-            spec.loader = _SteeringLoader(name, spec.loader.path)
-        return spec
-
-
 def _run_hidden_sitecustomize() -> None:
     """Runs the user's own module of this name, which ours is in front of."""
     here = os.path.dirname(os.path.abspath(__file__))
@@ -89,5 +42,4 @@ def _run_hidden_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     for _name, _value in _APPLE_SILICON.items():
         _pretend_to_keras(_name, _value)
-    sys.meta_path.insert(0, _SteeringFinder())
     _run_hidden_sitecustomize()

@@ -27,8 +27,9 @@ _LAYOUTS = (((301, 16), False), ((43, 5, 7), False), ((3, 5, 7, 19), True))
 # The plugin may be as rough as a sound library is, and ours may not.
 _OUR_SLACK, _PLUGINS_SLACK, _MAGNITUDE = 0.25, 8, 0.1
 # An input's shape, a kernel's, and attributes.
-_PRODUCTS = (((8, 12), (12, 16), {}), ((5, 3), (7, 3), {"transpose_b": True}))
-_CONVOLUTIONS = (
+_Sample = tuple[Sequence[int], Sequence[int], Attributes]
+_PRODUCTS: tuple[_Sample, ...] = (((8, 12), (12, 16), {}), ((5, 3), (7, 3), {"transpose_b": True}))
+_CONVOLUTIONS: tuple[_Sample, ...] = (
     ((1, 1, 1, 1), (1, 1, 1, 64), {}),
     ((1, 1, 50, 8), (1, 5, 8, 16), {}),
     ((8, 28, 28, 1), (3, 3, 1, 32), {"padding": "VALID"}),
@@ -37,7 +38,11 @@ _CONVOLUTIONS = (
     ((3, 17, 13, 5), (2, 4, 5, 7), {"strides": [1, 2, 1, 1], "padding": "VALID"}),
     ((2, 16, 16, 8), (3, 3, 8, 8), {"dilations": [1, 2, 2, 1]}),
     ((2, 9, 9, 8), (3, 3, 4, 6), {}),  # Two groups.
-    ((2, 9, 9, 4), (3, 3, 4, 1), {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 2, 0, 0, 1, 0, 0]}),
+    (
+        (2, 9, 9, 4),
+        (3, 3, 4, 1),
+        {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 2, 0, 0, 1, 0, 0]},
+    ),
 )
 
 

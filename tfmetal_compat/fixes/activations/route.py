@@ -15,8 +15,6 @@ from tfmetal_compat.native import library, sources
 VARIABLE = "TFMETAL_COMPAT_ROUTE"
 # The last two are one route, under the two names that it has had.
 KERNELS, STOCK, NO_PLUGIN_PASS = ROUTES = ("kernels", "stock", "no-plugin-pass")
-# The device test's other names.
-GENERATED = "generated kernels"
 CLEARLY_SLOWER = 1.25
 
 _NOTICE = "testing the fast routes on this GPU, once; this can take a minute."

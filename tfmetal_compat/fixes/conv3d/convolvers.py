@@ -20,7 +20,6 @@ from tfmetal_compat.fixes.conv3d.geometry import (
     sizes_of,
 )
 from tfmetal_compat.graph import op_defs
-from tfmetal_compat.lowering import layouts
 
 OPS = {
     4: ("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"),

@@ -21,7 +21,6 @@ from tfmetal_compat.fixes.conv3d.geometry import (
     known,
 )
 from tfmetal_compat.graph import op_defs
-from tfmetal_compat.lowering import layouts
 
 # TensorFlow's CPU kernel gives a window's gradient to every value this close to its maximum.
 _TIE = 1e-5

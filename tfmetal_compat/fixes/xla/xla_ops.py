@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.lowering.cpu import compiled_on_cpu, rerun_on_cpu
 from tfmetal_compat.graph import op_defs
+from tfmetal_compat.lowering.cpu import compiled_on_cpu, rerun_on_cpu
 from tfmetal_compat.runtime.rules import Op, Rule
 
 

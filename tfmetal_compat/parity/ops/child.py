@@ -7,21 +7,19 @@ import gc
 import logging
 import re
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import tensorflow as tf
 
 from tfmetal_compat._core import settings
-from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.errors import UnavailableError, one_line
-from tfmetal_compat.fixes import device_tests
+from tfmetal_compat.fixes.activations import route
 from tfmetal_compat.graph import recording
 from tfmetal_compat.install import environment
 from tfmetal_compat.parity import judging, program
 from tfmetal_compat.parity.jobs import Device, Finding, Job
 from tfmetal_compat.parity.ops import execution, steps
-from tfmetal_compat.runtime import streams
 
 # The device, or the CPU in its stead, declined the work and computed nothing.
 DECLINED = re.compile(
@@ -50,6 +48,10 @@ def start() -> Device:
             tf.config.experimental.set_memory_growth(gpu, True)
     gc.freeze()  # Otherwise every full collection walks all of TensorFlow's modules.
     return Device(environment.describe(), recording.registered_kernels())
+
+
+def test_routes() -> None:
+    route.verdict()
 
 
 def run(job: Job, banned: Collection[tuple[str, ...]] = ()) -> Finding | None:

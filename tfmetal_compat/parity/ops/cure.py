@@ -9,26 +9,26 @@ from typing import Any
 
 from tfmetal_compat.errors import CompatError
 from tfmetal_compat.parity.jobs import Finding
-from tfmetal_compat.parity.ops.runner import Examiner
+from tfmetal_compat.parity.ops.runner import Runner
 
 _MOST_JOBS = 16
 
 
 class CureCheck:
-    """Works in the background, one job at a time. Its examiner has the fixes on."""
+    """Works in the background, one job at a time. Its runner has the fixes on."""
 
-    def __init__(self, examiner: Examiner) -> None:
-        self._examiner = examiner
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
         self._thread = ThreadPoolExecutor(1)
         self._runs: dict[str, Future[Any]] = {}
 
     def warm_up(self) -> None:
-        self._runs[""] = self._thread.submit(self._examiner.settle_activations)
+        self._runs[""] = self._thread.submit(self._runner.test_routes)
 
     def begin(self, failure: Finding) -> Future[Finding | None]:
         job = failure.job
         if job.name not in self._runs:
-            self._runs[job.name] = self._thread.submit(self._examiner.run, job, confirm=False)
+            self._runs[job.name] = self._thread.submit(self._runner.run, job, confirm=False)
         return self._runs[job.name]
 
     def cures(self, failures: Sequence[Finding]) -> bool | None:
@@ -44,8 +44,8 @@ class CureCheck:
         return True
 
     def close(self) -> None:
-        self._examiner.stop()
+        self._runner.stop()
         while wait(self._runs.values(), timeout=0.1).not_done:
-            self._examiner.stop()  # A child may just have been starting.
+            self._runner.stop()  # A child may just have been starting.
         self._thread.shutdown()
-        self._examiner.worker.close()
+        self._runner.worker.close()

@@ -11,7 +11,7 @@ from dataclasses import replace
 from tfmetal_compat.parity.jobs import Device, Finding, Job
 from tfmetal_compat.parity.ops import selection
 from tfmetal_compat.parity.ops.cases import all_cases, recurrent
-from tfmetal_compat.parity.ops.runner import Examiner
+from tfmetal_compat.parity.ops.runner import Runner
 from tfmetal_compat.parity.spec import LARGE
 
 Ops = tuple[str, ...]
@@ -28,14 +28,14 @@ class Investigation:
 
     def __init__(
         self,
-        examiners: Sequence[Examiner],
+        runners: Sequence[Runner],
         device: Device,
         progress: Progress | None = None,
         on_culprit: Callable[[Finding], object] | None = None,
     ) -> None:
         self.findings: list[Finding] = []
         self.skipped: list[str] = []
-        self._examiners, self._device = examiners, device
+        self._runners, self._device = runners, device
         self._progress, self._on_culprit = progress, on_culprit
         self._lock = threading.Lock()
         self._wrong: dict[Ops, list[Finding]] = {}
@@ -46,25 +46,25 @@ class Investigation:
 
     def run(self, jobs: Sequence[Job]) -> None:
         self._total = len(jobs)
-        with ThreadPoolExecutor(len(self._examiners)) as pool:
+        with ThreadPoolExecutor(len(self._runners)) as pool:
             running = []
             try:
                 for stage in selection.in_stages(jobs):
                     groups: queue.SimpleQueue[list[Job]] = queue.SimpleQueue()
                     for group in stage:
                         groups.put(group)
-                    crew = self._examiners[: len(stage)]
-                    running = [pool.submit(self._work, examiner, groups) for examiner in crew]
+                    crew = self._runners[: len(stage)]
+                    running = [pool.submit(self._work, runner, groups) for runner in crew]
                     for future in wait(running, return_when=FIRST_EXCEPTION).done:
                         future.result()
             except BaseException:
                 while True:  # A child may just be starting, so the order is repeated.
-                    for examiner in self._examiners:
-                        examiner.stop()
+                    for runner in self._runners:
+                        runner.stop()
                     if not wait(running, timeout=0.1).not_done:
                         raise
 
-    def _work(self, examiner: Examiner, groups: queue.SimpleQueue[list[Job]]) -> None:
+    def _work(self, runner: Runner, groups: queue.SimpleQueue[list[Job]]) -> None:
         while True:
             try:
                 group = groups.get_nowait()
@@ -73,7 +73,7 @@ class Investigation:
             for job in group:
                 case = job.case
                 if case.always or self._may_reach_device(job):
-                    self._examine(examiner, job)
+                    self._examine(runner, job)
                 with self._lock:
                     self._done += 1
                     if self._progress:
@@ -85,34 +85,34 @@ class Investigation:
             return any(self._device.has(op, job.dtype) for op in case.reaches)
         return (case.ops, job.dtype) not in self._absent
 
-    def _examine(self, examiner: Examiner, job: Job) -> None:
+    def _examine(self, runner: Runner, job: Job) -> None:
         case = job.case
-        finding = self._attempt(examiner, job)
+        finding = self._attempt(runner, job)
         if finding is None:
             self.skipped.append(job.name)
             return
         if not case.composite:
             self._examined.add(case.ops[0])
         if finding.result.failed:
-            blamed = self._blame(examiner, finding)
+            blamed = self._blame(runner, finding)
             if blamed == case.ops and not case.composite:
-                self._look_for_late_onset(examiner, finding)
-            self._convict(finding, blamed)
+                self._look_for_late_onset(runner, finding)
+            self._record_failure(finding, blamed)
             return
         self.findings.append(finding)
         alone = not case.composite and finding.result.status != "pass"
         if alone and not self._device.has(case.ops[0], job.dtype):
             self._absent.add((case.ops, job.dtype))
 
-    def _attempt(self, examiner: Examiner, job: Job, confirm: bool = True) -> Finding | None:
+    def _attempt(self, runner: Runner, job: Job, confirm: bool = True) -> Finding | None:
         banned, case = tuple(self._banned), job.case
         for ops in banned:
             fuses = len(ops) == 1 or not case.exposed
             if (fuses and selection.contains(case.ops, ops)) or case.setup_ops.issuperset(ops):
                 return None
-        return examiner.run(job, banned, confirm=confirm)
+        return runner.run(job, banned, confirm=confirm)
 
-    def _convict(self, finding: Finding, blamed: Ops) -> None:
+    def _record_failure(self, finding: Finding, blamed: Ops) -> None:
         finding.blamed = blamed
         with self._lock:
             if self._on_culprit and blamed not in self._wrong:
@@ -122,13 +122,13 @@ class Investigation:
         if finding.confirmed:
             self._banned.add(blamed)
 
-    def _blame(self, examiner: Examiner, finding: Finding) -> Ops:
+    def _blame(self, runner: Runner, finding: Finding) -> Ops:
         job, case = finding.job, finding.job.case
         for ops in sorted(self._wrong.copy(), key=len):
             if len(ops) > 1 and job.mode == "graph" and selection.contains(case.ops, ops):
                 return ops
         is_chain = len(case.ops) > 1 and case.function is None
-        if is_chain and job.mode == "graph" and self._is_due_to_fusion(examiner, finding):
+        if is_chain and job.mode == "graph" and self._is_due_to_fusion(runner, finding):
             return case.ops
 
         involved = {*finding.result.device_ops, *finding.graph_ops, *case.setup_ops}
@@ -137,11 +137,11 @@ class Investigation:
         for ops in known:
             if any(_could_explain(earlier, finding) for earlier in self._wrong[ops]):
                 return ops
-        for part in self._parts(examiner, job, sorted(involved - self._examined)):
-            found = self._attempt(examiner, part, confirm=not finding.confirmed)
+        for part in self._parts(runner, job, sorted(involved - self._examined)):
+            found = self._attempt(runner, part, confirm=not finding.confirmed)
             if found is not None and found.result.failed:
-                self._look_for_late_onset(examiner, found)
-                self._convict(found, part.case.ops)
+                self._look_for_late_onset(runner, found)
+                self._record_failure(found, part.case.ops)
                 return part.case.ops
         if known:
             return known[0]
@@ -159,11 +159,11 @@ class Investigation:
         kernels = {op for op in self._wrong[culprit][0].result.device_ops if op[0] == "_"}
         return involved.issuperset(culprit) or not kernels.isdisjoint(involved)
 
-    def _is_due_to_fusion(self, examiner: Examiner, fused: Finding) -> bool:
+    def _is_due_to_fusion(self, runner: Runner, fused: Finding) -> bool:
         """Whether the chain is right, or clearly less wrong, when it cannot be fused."""
         case = fused.job.case
         apart = replace(case, name=f"{case.name}/unfused", seed_name=case.name, exposed=True)
-        found = self._attempt(examiner, replace(fused.job, case=apart), not fused.confirmed)
+        found = self._attempt(runner, replace(fused.job, case=apart), not fused.confirmed)
         if found is None or found.result.status not in ("pass", "cpu", "mismatch"):
             return False
         if not found.result.failed or fused.result.status != "mismatch":
@@ -171,7 +171,7 @@ class Investigation:
         larger = (fused.result.excess or 0) > _CLEARLY_WORSE * (found.result.excess or 0)
         return larger or fused.wrong > _CLEARLY_WORSE * (found.wrong + 1)
 
-    def _parts(self, examiner: Examiner, job: Job, unexamined: list[str]) -> Iterable[Job]:
+    def _parts(self, runner: Runner, job: Job, unexamined: list[str]) -> Iterable[Job]:
         """Jobs of one op each, any of which would explain this job's failure."""
         for op in unexamined:
             self._examined.add(op)
@@ -180,9 +180,9 @@ class Investigation:
                 if case.ops == (op,) and fits and not case.composite:
                     yield replace(job, case=case)
         if job.case.composite:
-            yield from examiner.take_apart(job)
+            yield from runner.take_apart(job)
 
-    def _look_for_late_onset(self, examiner: Examiner, failure: Finding) -> None:
+    def _look_for_late_onset(self, runner: Runner, failure: Finding) -> None:
         """If what passed before fails now, the op goes wrong with the number of its calls."""
         case = failure.job.case
         repeatable = case.holders == {"tensor"} and not case.distribution
@@ -194,10 +194,10 @@ class Investigation:
             name = f"{case.ops[0]}/many calls"
             long = replace(first.job.case, name=name, repeats=MANY_CALLS)
             long = replace(long, seed_name=first.job.case.name)
-            once = self._attempt(examiner, replace(first.job, case=replace(long, repeats=1)))
+            once = self._attempt(runner, replace(first.job, case=replace(long, repeats=1)))
             if once is not None and once.result.failed:
                 late = replace(once, job=replace(once.job, case=long), call=MANY_CALLS, late=True)
-                self._convict(late, case.ops)
+                self._record_failure(late, case.ops)
 
 
 def _could_explain(earlier: Finding, later: Finding) -> bool:

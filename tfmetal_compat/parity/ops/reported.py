@@ -33,13 +33,13 @@ def find_faults(env: Mapping[str, str] | None = None, timeout: float = 20) -> di
     from tfmetal_compat.parity.ops import selection
     from tfmetal_compat.parity.ops.cases import reported
     from tfmetal_compat.parity.ops.investigation import Investigation
-    from tfmetal_compat.parity.ops.runner import Examiner
+    from tfmetal_compat.parity.ops.runner import Runner
 
-    examiner = Examiner(os.environ if env is None else env, timeout=timeout)
-    with examiner.worker:
-        device = examiner.start()
+    runner = Runner(os.environ if env is None else env, timeout=timeout)
+    with runner.worker:
+        device = runner.start()
         jobs = selection.jobs_for((c for c in reported.cases() if c.fault), device, quick=True)
-        investigation = Investigation([examiner], device)
+        investigation = Investigation([runner], device)
         investigation.run(jobs)
 
     found = {}

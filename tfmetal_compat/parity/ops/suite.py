@@ -14,7 +14,7 @@ from tfmetal_compat.parity.jobs import Job
 from tfmetal_compat.parity.ops import culprits, selection
 from tfmetal_compat.parity.ops.cure import CureCheck
 from tfmetal_compat.parity.ops.investigation import Investigation, Progress
-from tfmetal_compat.parity.ops.runner import DEFAULT_TIMEOUT, Examiner
+from tfmetal_compat.parity.ops.runner import DEFAULT_TIMEOUT, Runner
 from tfmetal_compat.parity.results import Report
 
 _PROCESSES = 2  # More would only queue for the one GPU.
@@ -56,19 +56,19 @@ def check_ops(
     report = Report(environment=facts, subject=subject, with_fixes=with_fixes, seed=seed)
     began = time.monotonic()
     count = 1 if quick or len(cases) < _CASES_FOR_TWO_PROCESSES else _PROCESSES
-    examiners = [Examiner(env, with_fixes=with_fixes, timeout=timeout) for _ in range(count)]
-    cure = CureCheck(Examiner(env, with_fixes=True, timeout=timeout))
+    runners = [Runner(env, with_fixes=with_fixes, timeout=timeout) for _ in range(count)]
+    cure = CureCheck(Runner(env, with_fixes=True, timeout=timeout))
     alongside = count == 1 and not with_fixes  # With a core to spare, the fixes are tried early.
     with _noting_interruption(report), contextlib.closing(cure):
         if alongside and quick and not names:
             cure.warm_up()
         with contextlib.ExitStack() as children:
-            for examiner in examiners:
-                children.enter_context(examiner.worker)
-            device = examiners[0].start()
+            for runner in runners:
+                children.enter_context(runner.worker)
+            device = runners[0].start()
             report.environment = device.environment
             jobs = selection.jobs_for(cases, device, quick=quick, with_fixes=with_fixes, seed=seed)
-            search = Investigation(examiners, device, progress, cure.begin if alongside else None)
+            search = Investigation(runners, device, progress, cure.begin if alongside else None)
             try:
                 search.run(jobs)
             finally:

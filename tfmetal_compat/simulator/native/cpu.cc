@@ -1,6 +1,5 @@
 #include "cpu.h"
 
-#include <algorithm>
 #include <cstring>
 
 #include "tensorflow/c/eager/c_api.h"
@@ -62,6 +61,12 @@ Tensor Clone(const Tensor& t) {
   return copy;
 }
 
+Tensor Cast(const Tensor& t, TF_DataType type) {
+  return Type(t) == type ? t : Cpu("Cast", {t}, {{"DstT", TypeAttr(type)}});
+}
+
+Tensor Widened(const Tensor& t) { return Type(t) == TF_FLOAT ? Clone(t) : Cast(t, TF_FLOAT); }
+
 void CopyData(TF_Tensor* from, TF_Tensor* to) {
   const size_t size = TF_TensorElementCount(from) * TF_DataTypeSize(TF_TensorType(from));
   if (size) std::memmove(TF_TensorData(to), TF_TensorData(from), size);
@@ -73,15 +78,6 @@ string OpDef(const string& op) {
   const auto def = Own(TF_NewBuffer(), TF_DeleteBuffer);
   TF_GraphGetOpDef(graph, op.c_str(), def.get(), status);
   return def->data ? string(static_cast<const char*>(def->data), def->length) : "";
-}
-
-bool Allows(string_view op_def, string_view attr, int64_t type) {
-  for (string_view attr_def : GetAll(op_def, 4)) {
-    if (Get(attr_def, 1) != attr) continue;
-    const Dims allowed = GetInts(Get(Get(attr_def, 7), 1), 6);
-    return allowed.empty() || std::count(allowed.begin(), allowed.end(), type);
-  }
-  return false;
 }
 
 Tensors RunOnCpu(const string& name, const Attrs& attrs, const Tensors& inputs, int count) {

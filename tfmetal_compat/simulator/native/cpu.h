@@ -47,12 +47,12 @@ Tensor Zeros(TF_DataType type, const Dims& dims);
 Tensor Int32Vector(const Dims& values);
 Tensor Int32Scalar(int32_t value);
 Tensor Clone(const Tensor& t);
+Tensor Cast(const Tensor& t, TF_DataType type);
+Tensor Widened(const Tensor& t);  // A float32 copy.
 void CopyData(TF_Tensor* from, TF_Tensor* to);
 
 // The serialized OpDef; empty if this TensorFlow has no such op.
 string OpDef(const string& op);
-// Whether the definition lets the attribute hold this type.
-bool Allows(string_view op_def, string_view attr, int64_t type);
 
 // Outputs may share memory with inputs: clone one before changing it.
 Tensors RunOnCpu(const string& op, const Attrs& attrs, const Tensors& inputs, int outputs);

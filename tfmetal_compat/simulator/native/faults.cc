@@ -6,7 +6,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
+#include <mutex>
 
 namespace sim {
 namespace {
@@ -28,6 +28,7 @@ struct OpFaults {
 struct Faults {
   Names named;
   std::map<string, OpFaults> by_op;
+  mutable std::map<string, string> first_values;
   bool noise = false;
   uint64_t noise_seed = 0;
 
@@ -67,7 +68,7 @@ bool IsInexact(const string& op) {
       "FusedBatchNormV3 L2Loss Log Log1p LogSoftmax MatMul Mean Pow Prod RealDiv Reciprocal "
       "ResizeBilinear Rsqrt RsqrtGrad Sigmoid SigmoidGrad Softmax SoftmaxCrossEntropyWithLogits "
       "SparseSoftmaxCrossEntropyWithLogits Sqrt Sum Tanh TanhGrad UnsortedSegmentSum"));
-  return ops.count(op) || Contains(op, "Apply");
+  return ops.count(op) || Contains(op, "Apply") || Contains(op, "CudnnRNN");
 }
 
 bool AnyLarge(const Tensors& tensors) {
@@ -79,6 +80,7 @@ bool AnyLarge(const Tensors& tensors) {
 // Integer arithmetic stays right, since it computes shapes. Verdicts on floats do not.
 bool CanBeSpoilt(const Node& node, const Tensors& in, const Tensors& out, size_t index) {
   if (index > 2 && Contains(node.op, "FusedBatchNorm")) return false;  // Scratch space.
+  if (index > 2 && Contains(node.op, "CudnnRNNV")) return false;
   if (IsFloat(Type(out[index]))) return true;
   return out.size() == 1 && node.op != "Cast" && !in.empty() && IsFloat(Type(in[0]));
 }
@@ -86,6 +88,12 @@ bool CanBeSpoilt(const Node& node, const Tensors& in, const Tensors& out, size_t
 }  // namespace
 
 bool Fault(const string& name) { return current_faults.load()->named.count(name); }
+
+string FirstWith(const string& key, const string& value) {
+  static std::mutex& mutex = *new std::mutex;
+  const std::lock_guard lock(mutex);
+  return current_faults.load()->first_values.emplace(key, value).first->second;
+}
 
 void BeforeOp(const Node& node, const Tensors& in) {
   RaiseReportedError(node, in);
@@ -100,8 +108,9 @@ void BeforeOp(const Node& node, const Tensors& in) {
   if (faults->Strikes("error"))
     throw Error{TF_INTERNAL, "Simulated METAL device: error in " + node.op};
   if (faults->Strikes("leak")) {
-    void* volatile leaked = std::malloc(kLeakedBytes);
-    if (leaked) std::memset(leaked, 1, kLeakedBytes);
+    // Written through `volatile`, or the compiler would leave the pages untouched.
+    auto* leaked = static_cast<volatile char*>(std::malloc(kLeakedBytes));
+    for (size_t at = 0; leaked && at < kLeakedBytes; at += 1024) leaked[at] = 1;
   }
 }
 

@@ -7,6 +7,9 @@ namespace sim {
 
 bool Fault(const string& name);
 
+// The value that this key first came with, since the faults were last set.
+string FirstWith(const string& key, const string& value);
+
 // Faults that strike as an op starts: aborts, hangs, leaks and errors.
 void BeforeOp(const Node& node, const Tensors& in);
 
@@ -16,6 +19,10 @@ void AfterOp(const Node& node, const Tensors& in, Tensors& out);
 // The faults that users reported for one op (reported.cc).
 void RaiseReportedError(const Node& node, const Tensors& in);
 Tensor ReportedResult(const Node& node, const Tensors& in, const Tensor& right);
+
+// What the plugin's cache of graphs makes of a launch (caches.cc).
+void UseCachedGraph(Node& node, Tensors& in);
+void CheckFusedProductsType(const Node& node, const Tensors& in);
 
 // Ways to be wrong (spoil.cc). Each returns a changed copy.
 Tensor Scaled(const Tensor& t, float factor);

@@ -9,6 +9,7 @@ namespace {
 Node Part(const Node& fused, string_view op, std::initializer_list<const char*> keys = {}) {
   Node part;
   part.op = op;
+  part.attrs["T"] = fused.Attr("T");
   for (const char* key : keys)
     if (fused.attrs.count(key)) part.attrs[key] = fused.Attr(key);
   return part;
@@ -18,17 +19,14 @@ Node Contraction(const Node& fused) {
   if (fused.op == "_FusedConv2D")
     return Part(fused, "Conv2D",
                 {"strides", "padding", "explicit_paddings", "data_format", "dilations"});
-  if (!fused.attrs.count(kBatchedAttr)) return Part(fused, "MatMul", {"transpose_a", "transpose_b"});
-  Node batched = Part(fused, fused.Text(kBatchedAttr));
-  batched.attrs = {{"adj_x", BoolAttr(fused.Number("transpose_a"))},
-                   {"adj_y", BoolAttr(fused.Number("transpose_b"))}};
-  return batched;
+  if (fused.op == "_FusedMatMul") return Part(fused, "MatMul", {"transpose_a", "transpose_b"});
+  return Part(fused, "BatchMatMulV2", {"adj_x", "adj_y"});
 }
 
 bool LosesActivation(const Node& fused, string_view activation) {
   if (fused.Number(kPastBarrierAttr)) return Fault("fused_past_barrier");
   if (fused.op == "_FusedConv2D") return Fault("fused_conv_dropped");
-  if (fused.attrs.count(kBatchedAttr)) return Fault("fused_batch_matmul_dropped");
+  if (fused.op != "_FusedMatMul") return Fault("fused_batch_matmul_dropped");
   if (activation == "Relu6") return Fault("fused_relu6_dropped");
   if (activation == "Elu") return Fault("fused_elu_dropped");
   if (activation == "LeakyRelu") return Fault("fused_leaky_relu_dropped");
@@ -40,18 +38,18 @@ bool LosesActivation(const Node& fused, string_view activation) {
 
 Tensors FusedContraction(const Node& node, const Tensors& in) {
   if (in.size() != 3) throw Error{TF_UNIMPLEMENTED, node.op + " takes one extra argument, a bias"};
-  const bool bias_first = node.attrs.count(kBatchedAttr);  // fusion.cc says why.
-  const Tensor& bias = in[bias_first ? 0 : 2];
-  Tensors out = Evaluate(Contraction(node), {in[bias_first], in[bias_first + 1]}, 1);
+  if (node.op != "_FusedConv2D") CheckFusedProductsType(node, in);
+  Tensors out = Evaluate(Contraction(node), {in[0], in[1]}, 1);
   for (string_view op : GetAll(Get(node.Attr("fused_ops"), 1), 2)) {
     Node step = Part(node, op);
     if (op == "BiasAdd" || op == "AddV2") {
       if (op == "BiasAdd") step = Part(node, op, {"data_format"});
-      out.push_back(bias);
+      out.push_back(in[2]);
     } else if (LosesActivation(node, op)) {
       continue;
     }
-    if (op == "LeakyRelu") step.attrs["alpha"] = node.Attr("leakyrelu_alpha");
+    if (op == "LeakyRelu" && node.attrs.count("leakyrelu_alpha"))
+      step.attrs["alpha"] = node.Attr("leakyrelu_alpha");
     out = Evaluate(step, out, 1);
   }
   return out;
@@ -59,7 +57,7 @@ Tensors FusedContraction(const Node& node, const Tensors& in) {
 
 Tensors FusedBatchNorm(const Node& node, const Tensors& in) {
   const Node norm = Part(node, "FusedBatchNormV3",
-                         {"epsilon", "exponential_avg_factor", "data_format", "is_training"});
+                         {"U", "epsilon", "exponential_avg_factor", "data_format", "is_training"});
   Tensors out = Evaluate(norm, Tensors(in.begin(), in.begin() + 5), 6);
   for (size_t side = 5; side < in.size(); ++side)
     out[0] = Evaluate(Part(node, "AddV2"), {out[0], in[side]}, 1)[0];

@@ -14,24 +14,27 @@ struct Match {
   bool past_barrier = false;
 };
 
+// Apple's pass takes Relu and Relu6. Two faults make this one take more.
 bool IsActivation(const Node& node) {
-  // Elu has no kernel of its own, so it was placed on the CPU.
-  return node.op == "Elu" ||
-         (OnGpu(node) && (node.op == "Relu" || node.op == "Relu6" || node.op == "LeakyRelu"));
+  if (node.op == "Elu") return Fault("fused_elu_dropped");  // It has no kernel, so it is on the CPU.
+  if (node.op == "LeakyRelu")
+    return OnGpu(node) && (Fault("fused_leaky_relu_dropped") || Fault("fused_conv_dropped"));
+  return OnGpu(node) && (node.op == "Relu" || node.op == "Relu6");
 }
 
+// Empty if there is none.
 string FusedOp(const Node& contraction) {
-  return contraction.op == "Conv2D" ? "_FusedConv2D" : "_FusedMatMul";
+  if (contraction.op == "Conv2D" || contraction.op == "MatMul") return "_Fused" + contraction.op;
+  const bool batched = contraction.op == "BatchMatMul" || contraction.op == "BatchMatMulV2";
+  return batched ? "_FusedBatchMatMulV2" : "";
 }
 
 bool CanFuse(const Node& contraction, const Node& bias) {
   const int64_t type = contraction.Number("T");
-  if (!IsFloat(type) || !Allows(OpDef(FusedOp(contraction)), "T", type)) return false;
-  const bool channels_first = bias.Text("data_format") == "NCHW";
-  if (contraction.op == "Conv2D")
-    return bias.op == "AddV2" || channels_first == (contraction.Text("data_format") == "NCHW");
-  return !channels_first && (contraction.op == "MatMul" || contraction.op == "BatchMatMul" ||
-                             contraction.op == "BatchMatMulV2");
+  if (FusedOp(contraction).empty() || (type != TF_FLOAT && type != TF_HALF)) return false;
+  // Apple's pass does not compare the layouts, and then adds the bias along the wrong axis.
+  const auto is_first = [](const Node& node) { return node.Text("data_format") == "NCHW"; };
+  return bias.op == "AddV2" || is_first(bias) == is_first(contraction);
 }
 
 // The pattern that ends in `last`; its contraction is null if there is none.
@@ -57,6 +60,8 @@ Match MatchFrom(const Graph& graph, const Node& last, size_t product_input) {
   match.bias_input = 1 - product_input;
   match.contraction = feeder(match.bias, product_input);
   if (!match.contraction || !CanFuse(*match.contraction, *match.bias)) return {};
+  // This kernel has no place for LeakyRelu's slope.
+  if (last.op == "LeakyRelu" && Contains(match.contraction->op, "Batch")) return {};
   match.parts.push_back(match.contraction);
   return match;
 }
@@ -78,13 +83,6 @@ Node FusedNode(const Match& match) {
   given["fused_ops"] = Bytes(1, steps);
   given["num_args"] = IntAttr(1);
   given["TArgs"] = Bytes(1, Int(6, contraction.Number("T")));
-  if (Contains(contraction.op, "Batch")) {
-    given["transpose_a"] = BoolAttr(contraction.Number("adj_x"));
-    given["transpose_b"] = BoolAttr(contraction.Number("adj_y"));
-    fused.attrs[kBatchedAttr] = StringAttr(contraction.op);
-    // With the bias first, MatMul's shape function gives up instead of inferring rank 2.
-    fused.inputs = {bias, contraction.inputs[0], contraction.inputs[1]};
-  }
   if (match.past_barrier) fused.attrs[kPastBarrierAttr] = BoolAttr(true);
 
   const string op_def = OpDef(fused.op);  // Its attributes vary between releases.

@@ -31,8 +31,12 @@ Names NodesToPreserve(const TF_GrapplerItem* item) {
 
 void Optimize(void*, const TF_Buffer* in, const TF_GrapplerItem* item, TF_Buffer* out, TF_Status*) {
   Graph graph({static_cast<const char*>(in->data), in->length}, NodesToPreserve(item));
-  if (Fault("optimizer_fusion_abort")) AbortOnOptimizerUpdate(graph);
-  if (!Fault("fused_relu_dropped_remapper")) FuseContractions(graph);
+  const char* off = std::getenv("TURN_OFF_REMAPPER");  // Apple reads it anew for every graph.
+  if (!off || std::strcmp(off, "1") != 0) {
+    if (Fault("optimizer_fusion_abort")) AbortOnOptimizerUpdate(graph);
+    if (Fault("second_adam_abort")) AbortOnSecondAdam(graph);
+    if (!Fault("fused_relu_dropped_remapper")) FuseContractions(graph);
+  }
   const string result = graph.Serialize();
   out->data = std::memcpy(std::malloc(result.size()), result.data(), result.size());
   out->length = result.size();
@@ -46,6 +50,7 @@ Graph::Graph(string_view graph_def, Names preserved)
   for (const Field& field : fields_) {
     if (field.number != 1) continue;
     Node node(field.payload);
+    positions_.emplace(node.name, positions_.size());
     for (const string& input : node.inputs) ++uses_[NodeName(input)];
     Node& slot = nodes_[node.name];
     slot = std::move(node);

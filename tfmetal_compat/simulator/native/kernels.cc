@@ -16,11 +16,33 @@ struct Kernel {
   bool uses_variables;
 };
 
-Tensors RightResults(const Node& node, const Tensors& in, int outputs) {
-  if (node.op == "_FusedMatMul" || node.op == "_FusedConv2D") return FusedContraction(node, in);
+// For 16-bit types that the CPU has no kernel for.
+Tensors InFloat32(Node node, Tensors in, int outputs) {
+  const auto type = TF_DataType(node.Number("T"));
+  node.attrs["T"] = TypeAttr(TF_FLOAT);
+  for (Tensor& t : in)
+    if (Type(t) == type) t = Widened(t);
+  Tensors out = Contains(node.op, "CudnnRNN") ? Recurrent(node, in, outputs)
+                                              : RunOnCpu(node.op, node.attrs, in, outputs);
+  for (size_t i = 0; i < out.size(); ++i)
+    if (Type(out[i]) == TF_FLOAT && (i == 0 || !node.attrs.count("U"))) out[i] = Cast(out[i], type);
+  return out;
+}
+
+Tensors Results(Node node, Tensors in, int outputs) {
+  UseCachedGraph(node, in);
   if (node.op == "_FusedBatchNormEx") return FusedBatchNorm(node, in);
+  if (Contains(node.op, "_Fused")) return FusedContraction(node, in);
+  if (Contains(node.op, "CudnnRNN")) return InFloat32(node, in, outputs);
   if (IsDilatedGradient(node)) return {DilatedGradient(node, in)};
-  return RunOnCpu(node.op, node.attrs, in, outputs);
+  try {
+    return RunOnCpu(node.op, node.attrs, in, outputs);
+  } catch (const Error& error) {
+    const int64_t type = node.Number("T");
+    const bool has_no_kernel = error.code == TF_NOT_FOUND || Contains(error.message, "No registered");
+    if (!has_no_kernel || (type != TF_HALF && type != TF_BFLOAT16)) throw;
+    return InFloat32(node, in, outputs);
+  }
 }
 
 Tensors EvaluateOnTensors(const Node& node, TF_OpKernelContext* ctx) {
@@ -63,7 +85,7 @@ Tensor Input(TF_OpKernelContext* ctx, int index) {
 Tensors Evaluate(const Node& node, const Tensors& in, int outputs) {
   if (IsChannelsFirst(node)) return {EvaluateChannelsFirst(node, in)};
   BeforeOp(node, in);
-  Tensors out = RightResults(node, in, outputs);
+  Tensors out = Results(node, in, outputs);
   AfterOp(node, in, out);
   return out;
 }

@@ -20,11 +20,13 @@ Tensor EvaluateChannelsFirst(Node node, Tensors in);
 bool IsDilatedGradient(const Node& node);
 Tensor DilatedGradient(Node node, Tensors in);
 
-// _FusedMatMul, _FusedConv2D and _FusedBatchNormEx (fused.cc).
+// The CudnnRNN ops and their gradients (recurrent.cc).
+Tensors Recurrent(const Node& node, const Tensors& in, int outputs);
+
+// The fused products and _FusedBatchNormEx (fused.cc).
 Tensors FusedContraction(const Node& node, const Tensors& in);
 Tensors FusedBatchNorm(const Node& node, const Tensors& in);
-// The graph pass notes here what a _FusedMatMul was made from.
-constexpr char kBatchedAttr[] = "_simulator_batched";
+// The graph pass marks a node that it has fused across a barrier.
 constexpr char kPastBarrierAttr[] = "_simulator_past_barrier";
 
 // Ops whose inputs are variables (variables.cc).

@@ -1,9 +1,8 @@
-// Apple's pass also matches optimizer updates that are spelt out op by op, and has aborted on
-// them. The real trigger is known only roughly, so the simulated fault strikes at every match.
+// Apple's pass also matches optimizer updates that are spelt out op by op, and aborts on some.
 #include <cstdio>
 #include <cstdlib>
 
-#include "cpu.h"
+#include "faults.h"
 #include "graph.h"
 
 namespace sim {
@@ -33,16 +32,39 @@ bool IsScaledGradient(const Graph& graph, const Node* node) {
          !IsOneOf(graph.Producer(node, 1), {"Sub"});
 }
 
+// variable -= m * (rate * sqrt(1 - beta2^t) / (1 - beta1^t)) / (sqrt(v) + epsilon), with the
+// operands in the order that they have in Keras 2.
+bool IsAdam(const Graph& graph, const Node& update) {
+  const auto is_at = [&](std::initializer_list<int> path, const char* op) {
+    const Node* node = &update;
+    for (int input : path) node = graph.Producer(node, input);
+    return IsOneOf(node, {op});
+  };
+  return update.op == "AssignSubVariableOp" && OnGpu(update) && is_at({1}, "RealDiv") &&
+         is_at({1, 1, 0}, "Sqrt") && is_at({1, 0, 1}, "RealDiv") && is_at({1, 0, 1, 1, 1}, "Pow");
+}
+
+[[noreturn]] void AbortAt(const string& name) {
+  std::fprintf(stderr, "Simulated METAL device: Mutation::Apply error at '%s'\n", name.c_str());
+  std::abort();
+}
+
 }  // namespace
+
+// The matcher keeps the positions of its nodes from one graph to the next.
+void AbortOnSecondAdam(const Graph& graph) {
+  string positions, last;
+  for (const auto& [name, node] : graph.nodes())
+    if (IsAdam(graph, node)) positions += IntAttr(graph.Position(node)), last = name;
+  if (!positions.empty() && FirstWith("Adam", positions) != positions) AbortAt(last);
+}
 
 void AbortOnOptimizerUpdate(const Graph& graph) {
   for (const auto& [name, node] : graph.nodes()) {
     if (!IsOneOf(&node, {"AssignAddVariableOp", "AssignSubVariableOp"}) || !OnGpu(node)) continue;
     const Node* step = graph.Producer(&node, 1);
     if (!IsFloat(node.Number("dtype"))) continue;
-    if (!HoldsRoot(graph, step, 4) && !IsScaledGradient(graph, step)) continue;
-    std::fprintf(stderr, "Simulated METAL device: Mutation::Apply error at '%s'\n", name.c_str());
-    std::abort();
+    if (HoldsRoot(graph, step, 4) || IsScaledGradient(graph, step)) AbortAt(name);
   }
 }
 

@@ -1,4 +1,4 @@
-// The errors and wrong results that users of tensorflow-metal reported for single ops.
+// The errors and wrong results of single ops: those that users reported, or emulation predicts.
 #include <atomic>
 #include <cmath>
 #include <cstring>
@@ -30,6 +30,17 @@ Tensor WrongFromEleventhCall(const Node&, const Tensors&, const Tensor& right) {
 
 Tensor SameNumbersAgain(const Node& node, const Tensors& in, const Tensor& right) {
   return Cpu("Stateless" + node.op, {in[0], Int32Vector({1, 1})},
+             {{"dtype", TypeAttr(Type(right))}});
+}
+
+// The state is rebuilt from the seeds at each launch. These are the CPU's first numbers.
+Tensor FirstNumbersAgain(const Node& node, const Tensors& in, const Tensor& right) {
+  if (!node.Number("seed") && !node.Number("seed2")) return right;
+  const Tensor key = Zeros(TF_UINT64, {1}), counter = Zeros(TF_UINT64, {2});
+  Data<int64_t>(key)[0] = node.Number("seed");
+  Data<int64_t>(counter)[1] = node.Number("seed2");
+  const string kind = node.op == "RandomStandardNormal" ? "RandomNormal" : node.op;
+  return Cpu("Stateless" + kind + "V2", {in[0], key, counter, Int32Scalar(1)},
              {{"dtype", TypeAttr(Type(right))}});
 }
 
@@ -84,6 +95,8 @@ constexpr WrongResult kWrongResults[] = {
     {"tanh_nan", "Tanh", TanhOverflows},
     {"matmul_late", "MatMul", WrongFromEleventhCall},
     {"random_repeat", "RandomUniform", SameNumbersAgain},
+    {"seeded_random_repeat", "RandomUniform RandomStandardNormal TruncatedNormal",
+     FirstNumbersAgain},
     {"random_streams",
      "RandomUniform RandomStandardNormal TruncatedNormal StatelessRandomUniform "
      "StatelessRandomUniformV2 StatelessRandomNormal StatelessRandomNormalV2 "

@@ -6,14 +6,6 @@
 namespace sim {
 namespace {
 
-// A float32 copy to work on, and the way back.
-Tensor Widened(const Tensor& t) {
-  return Type(t) == TF_FLOAT ? Clone(t) : Cpu("Cast", {t}, {{"DstT", TypeAttr(TF_FLOAT)}});
-}
-Tensor Narrowed(const Tensor& wide, const Tensor& like) {
-  return Type(like) == TF_FLOAT ? wide : Cpu("Cast", {wide}, {{"DstT", TypeAttr(Type(like))}});
-}
-
 // For booleans and indices: flips the lowest bit of every `step`th element from `first` on.
 Tensor Flipped(const Tensor& t, int64_t first, int64_t step) {
   Tensor copy = Clone(t);
@@ -52,7 +44,7 @@ Tensor Scaled(const Tensor& t, float factor) {
   const Tensor wide = Widened(t);
   float* values = Data<float>(wide);
   for (int64_t i = 0, n = Count(t); i < n; ++i) values[i] *= factor;
-  return Narrowed(wide, t);
+  return Cast(wide, Type(t));
 }
 
 Tensor WithWrongLast(const Tensor& t) {
@@ -60,7 +52,7 @@ Tensor WithWrongLast(const Tensor& t) {
   const Tensor wide = Widened(t);
   float& last = Data<float>(wide)[Count(t) - 1];
   last += 0.05f * (std::fabs(last) + 1);
-  return Narrowed(wide, t);
+  return Cast(wide, Type(t));
 }
 
 Tensor WithNoise(const Tensor& t, uint64_t seed) {

@@ -1,4 +1,6 @@
 // Kernels whose first inputs are variables that live on the device.
+#include <algorithm>
+
 #include "faults.h"
 #include "kernels.h"
 #include "tensorflow/c/kernels_experimental.h"
@@ -128,6 +130,11 @@ Tensors EvaluateOnVariables(const Node& node, TF_OpKernelContext* ctx) {
   if (Contains(node.op, "VariableOp")) {
     AddOrSubtract(node, in.values);
     return {};
+  }
+  if (node.op == "RngReadAndSkip" && Fault("generator_stale")) {
+    const Tensor stale = Clone(OnMirrors(node, node.op, in, 1)[0]);
+    std::fill_n(Data<char>(stale), Count(stale) * sizeof(int64_t), 0x7b);
+    return {stale};
   }
   if (!IsRef(ctx, 0)) return OnMirrors(node, node.op, in, TF_NumOutputs(ctx));
   OnMirrors(node, "Resource" + node.op, in, 0);  // TensorFlow 1's variables.
