@@ -1,13 +1,8 @@
-// Registers a TensorFlow op, named TfMetalCompat…, for each kernel. It uses the C API alone.
+// Registers a TensorFlow op, named TfMetalCompat…, for each kernel of shaders/ops.def.
 
-#include <memory>
-#include <string>
-#include <vector>
-
-#include "failure.h"
 #include "stream.h"
-#include "tensorflow/c/kernels.h"
 #include "tensorflow/c/ops.h"
+#include "tensors.h"
 
 namespace compat {
 namespace {
@@ -28,11 +23,9 @@ constexpr Op kOps[] = {
 struct Format {
   TF_DataType type;
   const char* name;
-  size_t bytes;
 };
 
-constexpr Format kFormats[] = {
-    {TF_FLOAT, "float32", 4}, {TF_HALF, "float16", 2}, {TF_BFLOAT16, "bfloat16", 2}};
+constexpr Format kFormats[] = {{TF_FLOAT, "float32"}, {TF_HALF, "float16"}, {TF_BFLOAT16, "bfloat16"}};
 
 // One node of a graph.
 struct Kernel {
@@ -40,51 +33,6 @@ struct Kernel {
   float alpha = 0;
   TF_Bool channels_first = false;
 };
-
-using Tensor = std::unique_ptr<TF_Tensor, decltype(&TF_DeleteTensor)>;
-using Shape = std::vector<int64_t>;
-
-// Runs `work`, and hands whatever it throws to `report` as a status.
-template <typename Context, typename Work>
-void Guard(const Op& op, Context* context, void (*report)(Context*, TF_Status*), Work work) {
-  Failure failure{TF_INTERNAL, "an unexpected exception"};
-  try {
-    return work();
-  } catch (const Failure& thrown) {
-    failure = thrown;
-  } catch (...) {
-  }
-  const Status status;
-  TF_SetStatus(status, failure.code, (op.name + (": " + failure.message)).c_str());
-  report(context, status);
-}
-
-Tensor Input(TF_OpKernelContext* context, int index) {
-  const Status status;
-  TF_Tensor* raw = nullptr;
-  TF_GetInput(context, index, &raw, status);
-  Tensor tensor(raw, TF_DeleteTensor);
-  status.ThrowIfFailed();
-  return tensor;
-}
-
-Shape ShapeOf(const Tensor& tensor) {
-  Shape shape(TF_NumDims(tensor.get()));
-  for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = TF_Dim(tensor.get(), axis);
-  return shape;
-}
-
-uint64_t Count(const Shape& shape, size_t first_axis = 0) {
-  uint64_t count = 1;
-  for (size_t axis = first_axis; axis < shape.size(); ++axis) count *= shape[axis];
-  return count;
-}
-
-std::string Describe(const Shape& shape) {
-  std::string text;
-  for (int64_t size : shape) text += (text.empty() ? "" : ",") + std::to_string(size);
-  return "[" + text + "]";
-}
 
 // Checks the shapes, since the shaders trust these numbers.
 Params Plan(const Kernel& kernel, const Shape& a, const Shape& b) {
@@ -113,30 +61,23 @@ void Run(const Kernel& kernel, TF_OpKernelContext* context) {
   const Tensor b = Input(context, kernel.op.form == Form::kUnary ? 0 : 1);
   const Shape shape = ShapeOf(a);
   const Params params = Plan(kernel, shape, ShapeOf(b));
-  const Format& format = FormatOf(a);
-
-  const Status status;
-  const Tensor out(TF_AllocateOutput(context, 0, format.type, shape.data(), shape.size(),
-                                     params.count * format.bytes, status),
-                   TF_DeleteTensor);
-  status.ThrowIfFailed();
+  const Tensor out = Output(context, 0, shape);
   if (params.count == 0) return;  // An empty tensor has no buffer.
-
-  void* const stream = TF_GetStream(context, status);
-  status.ThrowIfFailed();
-  Submit(stream, {std::string(kernel.op.name) + "_" + format.name,
-                  {TF_TensorData(a.get()), TF_TensorData(b.get()), TF_TensorData(out.get())},
-                  params});
+  Submit(StreamOf(context),
+         {std::string(kernel.op.name) + "_" + FormatOf(a).name,
+          {TF_TensorData(a.get()), TF_TensorData(b.get()), TF_TensorData(out.get())},
+          std::string(reinterpret_cast<const char*>(&params), sizeof params),
+          (params.count - 1) / kElementsPerThread + 1});
 }
 
 void Compute(void* state, TF_OpKernelContext* context) {
   const Kernel& kernel = *static_cast<Kernel*>(state);
-  Guard(kernel.op, context, TF_OpKernelContext_Failure, [&] { Run(kernel, context); });
+  Guard(kernel.op.name, context, TF_OpKernelContext_Failure, [&] { Run(kernel, context); });
 }
 
 void* Create(const Op& op, TF_OpKernelConstruction* construction) {
   std::unique_ptr<Kernel> kernel;
-  Guard(op, construction, TF_OpKernelConstruction_Failure, [&] {
+  Guard(op.name, construction, TF_OpKernelConstruction_Failure, [&] {
     kernel.reset(new Kernel{op});
     const Status status;
     TF_OpKernelConstruction_GetAttrFloat(construction, "alpha", &kernel->alpha, status);

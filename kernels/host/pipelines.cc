@@ -45,10 +45,10 @@ Owned PreciseMath() {
   return options;
 }
 
-Owned NewLibrary(Id device) {
+Owned NewLibrary(Id device, const char* source) {
   Id error = nullptr;
   const Owned options = PreciseMath();
-  const Id library = Send(device, "newLibraryWithSource:options:error:", String(kShaderText),
+  const Id library = Send(device, "newLibraryWithSource:options:error:", String(source),
                           options.get(), &error);
   return Require(library, "compile the shaders", error);
 }
@@ -67,19 +67,29 @@ struct Compiled {
   std::map<std::string, Owned> pipelines;
 };
 
+// Never destroyed: TensorFlow's threads may still run kernels while the process exits.
+std::mutex& mutex = *new std::mutex;
+std::map<Id, Compiled>& by_device = *new std::map<Id, Compiled>;
+
 }  // namespace
 
 Id Pipeline(Id device, const std::string& kernel) {
-  // Never destroyed: TensorFlow's threads may still run kernels while the process exits.
-  static auto& mutex = *new std::mutex;
-  static auto& by_device = *new std::map<Id, Compiled>;
-
   const std::lock_guard<std::mutex> lock(mutex);
   Compiled& compiled = by_device[device];
-  if (!compiled.library.get()) compiled.library = NewLibrary(device);
   Owned& pipeline = compiled.pipelines[kernel];
-  if (!pipeline.get()) pipeline = NewPipeline(device, compiled.library.get(), kernel);
+  if (pipeline.get()) return pipeline.get();
+  if (!compiled.library.get()) compiled.library = NewLibrary(device, kShaderText);
+  pipeline = NewPipeline(device, compiled.library.get(), kernel);
   return pipeline.get();
+}
+
+void AddPipelines(Id device, const std::string& source, const std::vector<std::string>& kernels) {
+  const std::lock_guard<std::mutex> lock(mutex);
+  const Owned library = NewLibrary(device, source.c_str());
+  for (const std::string& kernel : kernels) {
+    Owned& pipeline = by_device[device].pipelines[kernel];
+    if (!pipeline.get()) pipeline = NewPipeline(device, library.get(), kernel);
+  }
 }
 
 }  // namespace compat

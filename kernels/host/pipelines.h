@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "objc.h"
 
@@ -9,5 +10,9 @@ namespace compat {
 
 // The MTLComputePipelineState of a kernel, which the cache owns. Needs an autorelease pool.
 objc::Id Pipeline(objc::Id device, const std::string& kernel);
+
+// Adds these kernels of a generated source to the cache.
+void AddPipelines(objc::Id device, const std::string& source,
+                  const std::vector<std::string>& kernels);
 
 }  // namespace compat

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <functional>
 
 #include "failure.h"
 #include "objc.h"
@@ -39,11 +40,12 @@ class Encoder {
     for (void* buffer : launch.buffers) {
       Send<void>(encoder_, "setBuffer:offset:atIndex:", buffer, 0ul, index++);
     }
-    Send<void>(encoder_, "setBytes:length:atIndex:", &launch.params, sizeof launch.params, index);
+    Send<void>(encoder_, "setBytes:length:atIndex:", launch.params.data(),
+               static_cast<unsigned long>(launch.params.size()), index);
 
     const auto most = Send<unsigned long>(pipeline, "maxTotalThreadsPerThreadgroup");
     const unsigned long threads = std::clamp<unsigned long>(most, 1, kThreadsPerGroup);
-    const unsigned long wanted = (launch.params.count - 1) / (threads * kElementsPerThread) + 1;
+    const unsigned long wanted = (launch.threads - 1) / threads + 1;
     const unsigned long groups = std::min<unsigned long>(wanted, kMaxGroups);
     Send<void>(encoder_, "dispatchThreadgroups:threadsPerThreadgroup:", MTLSize{groups, 1, 1},
                MTLSize{threads, 1, 1});
@@ -53,26 +55,20 @@ class Encoder {
   const Id encoder_;
 };
 
-void EncodeAndCommit(Id stream, const Launch& launch) {
-  const Id command_buffer = Send(stream, "currentCommandBuffer");
-  if (!command_buffer) throw Failure{TF_INTERNAL, "the Metal stream has no command buffer"};
-  const Id pipeline = Pipeline(Send(command_buffer, "device"), launch.kernel);
-  Encoder(command_buffer).Dispatch(pipeline, launch);
-  Send<void>(stream, "commit");
-}
-
 struct Job {
   Id stream;
-  const Launch& launch;
+  const std::function<void(Id command_buffer)>& work;
   std::exception_ptr failure;
 };
 
 // No exception may unwind through the dispatch queue.
-void RunOnQueue(void* context) {
+void RunJob(void* context) {
   Job& job = *static_cast<Job*>(context);
   const objc::AutoreleasePool pool;
   try {
-    EncodeAndCommit(job.stream, job.launch);
+    const Id command_buffer = Send(job.stream, "currentCommandBuffer");
+    if (!command_buffer) throw Failure{TF_INTERNAL, "the Metal stream has no command buffer"};
+    job.work(command_buffer);
   } catch (const Failure&) {
     job.failure = std::current_exception();
   } catch (...) {  // An Objective-C exception dies with the pool, so it cannot be kept.
@@ -80,18 +76,32 @@ void RunOnQueue(void* context) {
   }
 }
 
-}  // namespace
-
-void Submit(void* stream, const Launch& launch) {
+void RunOnQueue(void* stream, const std::function<void(Id command_buffer)>& work) {
   if (!IsApples(stream)) {
     throw Failure{TF_FAILED_PRECONDITION, "this device's plugin is not Apple's tensorflow-metal"};
   }
   const objc::AutoreleasePool pool;
   const Id queue = Send(stream, "queue");
   if (!queue) throw Failure{TF_INTERNAL, "the Metal stream has no queue"};
-  Job job{stream, launch, nullptr};
-  objc::runtime().dispatch_sync(queue, &job, RunOnQueue);
+  Job job{stream, work, nullptr};
+  objc::runtime().dispatch_sync(queue, &job, RunJob);
   if (job.failure) std::rethrow_exception(job.failure);
+}
+
+}  // namespace
+
+void Submit(void* stream, const Launch& launch) {
+  RunOnQueue(stream, [&](Id command_buffer) {
+    const Id pipeline = Pipeline(Send(command_buffer, "device"), launch.kernel);
+    Encoder(command_buffer).Dispatch(pipeline, launch);
+    Send<void>(stream, "commit");
+  });
+}
+
+void Prepare(void* stream, const std::string& source, const std::vector<std::string>& kernels) {
+  RunOnQueue(stream, [&](Id command_buffer) {
+    AddPipelines(Send(command_buffer, "device"), source, kernels);
+  });
 }
 
 }  // namespace compat

@@ -72,10 +72,8 @@ inline Exponential split_exp(float x) {
   const float shift = 12583039.0f;
   const float shifted = metal::fma(x, 1.44269502f, shift);
   const float r = Precision::minus_ln2s(x, shifted - shift);
-  Exponential parts;
-  parts.scale = as_type<float>(as_type<uint>(shifted) << 23);
-  parts.rest = metal::fma(Precision::expm1_tail(r), r * r, r);
-  return parts;
+  const float scale = as_type<float>(as_type<uint>(shifted) << 23);
+  return {scale, metal::fma(Precision::expm1_tail(r), r * r, r)};
 }
 
 // min(|x|, limit), except that a NaN stays.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfmetal_compat._core.patches import Patches
 
 if TYPE_CHECKING:
-    from tfmetal_compat.runtime.rules import RuleSet
+    from tfmetal_compat.runtime.rules import GraphPass, RuleSet
 
 Details = dict[str, object]
 
@@ -25,6 +25,7 @@ class Hooks(NamedTuple):
 
     # The ops to replace. Called once a METAL device is in use, and again at each `enable()`.
     rules: Callable[[], RuleSet] | None = None
+    graph_pass: GraphPass | None = None
     # Called once a METAL device may turn up; the second for each `keras` or `tf_keras`.
     patch_tensorflow: Callable[[Patches], None] = _nothing
     patch_keras: Callable[[Patches, ModuleType], None] = _nothing

@@ -13,7 +13,7 @@ from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.fixes import culprit_record, variable_ops
 from tfmetal_compat.fixes.activations import rules as activations
 from tfmetal_compat.fixes.base import Details, Hooks
-from tfmetal_compat.graph import devices
+from tfmetal_compat.graph import devices, registry
 from tfmetal_compat.install import keras_modules
 from tfmetal_compat.lowering import cpu
 from tfmetal_compat.runtime import plugin_pass
@@ -122,7 +122,10 @@ def _end_fusion(op: Op, *inputs: tf.Tensor) -> list[tf.Tensor]:
 def _barrier(value: tf.Tensor) -> tf.Tensor:
     """Grappler removes an Identity before the plugin's pass looks, but not a Snapshot."""
     may_be_fused = not (plugin_pass.is_off() or tf.executing_eagerly()) and value.dtype.is_floating
-    return tf.raw_ops.Snapshot(input=value) if may_be_fused else value
+    if not may_be_fused:
+        return value
+    has_snapshot = registry.has_kernel("Snapshot", {"T": value.dtype})
+    return tf.raw_ops.Snapshot(input=value) if has_snapshot else tf.maximum(value, value)
 
 
 HOOKS = Hooks(

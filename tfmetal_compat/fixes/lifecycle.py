@@ -171,7 +171,7 @@ class Installation:
 
     def _with_rules(self) -> list[Fix]:
         working = [fix for fix in self._chosen if fix.name not in self._failures]
-        return [fix for fix in working if fix.hooks().rules is not None]
+        return [fix for fix in working if fix.hooks().rules or fix.hooks().graph_pass]
 
     def _at_first_execution(self) -> None:
         with self._lock:
@@ -199,14 +199,17 @@ class Installation:
     def _engine(self) -> Engine:
         from tfmetal_compat.runtime import engine, rule_book
 
-        rules = {}
+        rules, passes = {}, {}
         for fix in self._chosen:
             with self._may_fail(fix):
-                make_rules = fix.hooks().rules
-                if make_rules is not None and fix.name not in self._failures:
-                    rules[fix] = list(make_rules())
+                hooks = fix.hooks()
+                if hooks.rules is not None and fix.name not in self._failures:
+                    rules[fix] = list(hooks.rules())
+                if hooks.graph_pass is not None and fix.name not in self._failures:
+                    passes[fix.name] = hooks.graph_pass
         book = rule_book.RuleBook(
             {fix.name: listed for fix, listed in rules.items()},
+            passes,
             xla_fix=next((fix.name for fix in rules if fix.removes_xla), None),
             pass_is_off=any(fix.turns_pass_off for fix in rules),
         )

@@ -1,9 +1,10 @@
 """Keeps optimizers' updates out of the plugin's graph pass, which has aborted on them.
 
-Its patterns for Adam, SGD, RMSprop and Adagrad are spelt-out arithmetic that ends in adding to or
-subtracting from a variable. That last op becomes a step of gradient descent at a rate of 1 or -1:
-the same bits and the same single launch, from an op that is already fused. Plain SGD's product
-with its rate goes into that op too, which saves a launch.
+The fix `activations` turns that pass off. This one serves where that fix is skipped.
+The pass's patterns end in adding to or subtracting from a variable. That last op becomes a step of
+gradient descent at a rate of 1 or -1: the same bits, from an op that is already fused.
+
+Plain SGD's product with its rate always goes into that op, which saves a launch.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import tensorflow as tf
 
 from tfmetal_compat.fixes.base import Hooks
 from tfmetal_compat.graph import registry
+from tfmetal_compat.runtime import plugin_pass
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
 _RATES = {"AssignSubVariableOp": 1, "AssignAddVariableOp": -1}
@@ -53,7 +55,11 @@ def _as_scaled_descent(op: Op, variable: Any, *factors: Any) -> Any:
 
 def _may_be_matched(op: Op) -> bool:
     dtype = op.attr("dtype")
-    if not dtype.is_floating or not registry.has_kernel("Mul", {"T": dtype}):
+    if (
+        plugin_pass.is_off()
+        or not dtype.is_floating
+        or not registry.has_kernel("Mul", {"T": dtype})
+    ):
         return False
     step = op.producer(1)
     return step is None or step.type in _STEPS
@@ -61,7 +67,8 @@ def _may_be_matched(op: Op) -> bool:
 
 def _as_descent(op: Op, variable: Any, step: Any) -> Any:
     if not _has_descent(step.dtype):
-        return op.rerun(variable, tf.raw_ops.Snapshot(input=step))
+        # Snapshot has no 16-bit kernel, and would run on the CPU.
+        return op.rerun(variable, tf.maximum(step, step))
     return _descend(variable, tf.constant(_RATES[op.type], step.dtype), step)
 
 

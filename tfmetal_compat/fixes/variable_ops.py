@@ -68,10 +68,12 @@ def through_cpu(op: Op, *inputs: Any) -> Any:
         return _gather(op, value, inputs[1])
 
 
-def _lower(op: Op, *inputs: Any) -> Any:
-    if op.type not in _READS:
-        return _update(op, *inputs)
-    return _gather(op, _read(inputs[0], op.attr("dtype")), inputs[1])  # The GPU may have this one.
+def gather_from_value(op: Op, variable: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    return _gather(op, _read(variable, op.attr("dtype")), indices)
+
+
+def _lower(op: Op, *inputs: tf.Tensor) -> object:
+    return gather_from_value(op, *inputs) if op.type in _READS else _update(op, *inputs)
 
 
 def _has_no_arithmetic(op: Op) -> bool:

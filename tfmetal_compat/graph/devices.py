@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import context
 
 from tfmetal_compat.install import plugins
 
@@ -50,3 +51,14 @@ def merged(outer: str, inner: str) -> str:
     """The device that results from nesting two scopes."""
     spec = tf.DeviceSpec.from_string
     return spec(outer).make_merged_spec(spec(inner)).to_string()
+
+
+def scope_is_cpu() -> bool:
+    """Whether the caller is inside `with tf.device("CPU")`, eagerly or while tracing."""
+    if tf.executing_eagerly():
+        return type_of(context.context().device_name) == "CPU"
+    scopes = tf.compat.v1.get_default_graph()._device_function_stack.peek_objs()
+    kinds = (
+        getattr(getattr(scope.function, "_spec", None), "device_type", None) for scope in scopes
+    )
+    return next(filter(None, kinds), None) == "CPU"

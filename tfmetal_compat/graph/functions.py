@@ -63,3 +63,8 @@ def unobserved() -> Iterator[None]:
 def anonymous_name() -> str:
     """The `shared_name` of a resource that is new at each run, and freed with its handle."""
     return context.anonymous_name()
+
+
+def seeding() -> object:
+    """An object that each `tf.random.set_seed` replaces."""
+    return getattr(context.context(), "_rng", None)

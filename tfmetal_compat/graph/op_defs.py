@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.framework.op_def_pb2 import OpDef
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_library, op_def_registry
@@ -52,6 +53,31 @@ def attribute_names(op: str) -> Collection[str]:
 def function_attrs(op: str) -> tuple[str, ...]:
     """The attributes through which this op calls functions."""
     return tuple(name for name, attr in _attr_defs(op).items() if "func" in attr.type)
+
+
+@cache
+def is_stateful(op: str) -> bool:
+    """A function may be."""
+    definition = find(op)
+    return definition is None or definition.is_stateful
+
+
+@cache
+def first_output(op: str) -> str:
+    return op_def_registry.get(op).output_arg[0].name
+
+
+def input_count(op: str) -> int:
+    return len(op_def_registry.get(op).input_arg)
+
+
+def set_attrs(node: NodeDef, attrs: Mapping[str, object]) -> None:
+    for name, value in attrs.items():
+        if isinstance(value, tf.DType):
+            node.attr[name].type = value.as_datatype_enum
+        else:
+            attr_type = _attr_defs(node.op)[name].type
+            node.attr[name].CopyFrom(op_def_library.value_to_attr_value(value, attr_type, name))
 
 
 def _unpack(attr_value: AttrValue, attr_type: str) -> object:
@@ -180,7 +206,7 @@ def emit(
         for name, value in attrs.items()
     }
     graph = tf.compat.v1.get_default_graph()
-    return list(graph._create_op_internal(op, inputs, name=op, attrs=protos).outputs)
+    return list(graph._create_op_internal(op, inputs, name=op.lstrip("_"), attrs=protos).outputs)
 
 
 def _eager_value(value: Any, attr_type: str) -> object:

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.graph import functions, op_defs
+from tfmetal_compat.graph import functions, op_defs, ordering
 from tfmetal_compat.graph.site import Site
 
 Ref = tuple[str, int]  # A node's name and one of its outputs; an argument has output 0 alone.
@@ -83,26 +83,16 @@ class Body:
         return (name, self._nodes[name].outputs.index(output)) if output else (name, 0)
 
     def _in_order(self, wanted: list[str]) -> Iterator[Node]:
-        position = {name: index for index, name in enumerate(self._nodes)}
-        needs: dict[str, list[str]] = {}
-        pending = list(wanted)
-        while pending:
-            name = pending.pop()
-            if name not in needs:
-                inputs = self._nodes[name].definition.input
-                names = (text.lstrip("^").partition(":")[0] for text in inputs)
-                needs[name] = [other for other in names if other in position]
-                pending += needs[name]
-        # As near to the order of tracing as the edges allow, which is the order of the layers.
-        done: set[str] = set()
-        pending = sorted(needs, key=position.__getitem__, reverse=True)
-        while pending:
-            missing = [name for name in needs[pending[-1]] if name not in done]
-            if missing:
-                pending += missing
-            elif (name := pending.pop()) not in done:
-                done.add(name)
-                yield self._nodes[name]
+        """As near to the order of tracing as the edges allow, which is the order of the layers."""
+
+        def needs(name: str) -> list[str]:
+            inputs = self._nodes[name].definition.input
+            names = (text.lstrip("^").partition(":")[0] for text in inputs)
+            return [other for other in names if other in self._nodes]
+
+        live = set(ordering.in_order(wanted, needs))
+        names = ordering.in_order((name for name in self._nodes if name in live), needs)
+        return (self._nodes[name] for name in names)
 
 
 class Program:

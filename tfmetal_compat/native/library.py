@@ -54,7 +54,7 @@ def load() -> None:
                 raise UnavailableError(f"the library cannot be loaded: {error}") from error
 
 
-def call(op: str, *inputs: tf.Tensor, **attrs: object) -> tf.Tensor:
+def call(op: str, /, *inputs: tf.Tensor, **attrs: object) -> tf.Tensor:
     """Runs or traces one of `sources.kernel_ops()`. It has a GPU kernel only, and no gradient."""
     load()
     return getattr(_module, sources.OP_PREFIX + op)(**dict(zip("ab", inputs)), **attrs)

@@ -38,7 +38,8 @@ def kernel_ops() -> tuple[str, ...]:
     return (*activations(), *gradients(), *(f"Bias{op}" for op in activations()))
 
 
-def shader_text() -> str:
+@cache
+def shader_text(start: str = "kernels.metal") -> str:
     """The shaders as one text: Metal's run-time compiler cannot open our files."""
     seen: set[str] = set()
 
@@ -49,9 +50,10 @@ def shader_text() -> str:
         text = (folder() / "shaders" / name).read_text("utf-8").replace("#pragma once\n", "")
         return _LOCAL_INCLUDE.sub(lambda match: expand(match[1]), text)
 
-    return expand("kernels.metal")
+    return expand(start)
 
 
+@cache
 def digest(*parts: str) -> str:
     """A hash of the files in these subfolders."""
     paths = sorted(path for part in parts for path in (folder() / part).rglob("*"))

@@ -40,8 +40,13 @@ class EagerOp(op_defs.BaseOp):
     def constant(self, index: int) -> np.ndarray:
         return self._inputs[index].numpy()
 
+    literal = constant
+
     def producer(self, index: int) -> None:
         return None
+
+    def overwrites(self, read: object) -> bool:
+        return False
 
     def is_sole_consumer(self, index: int) -> bool:
         return False

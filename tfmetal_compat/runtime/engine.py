@@ -6,7 +6,7 @@ import re
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Optional, Union
+from typing import Optional, Union
 
 import tensorflow as tf
 from tensorflow.python.eager import core
@@ -15,12 +15,12 @@ from tfmetal_compat.graph import devices, op_defs
 from tfmetal_compat.graph.site import Site
 from tfmetal_compat.runtime import plugin_pass, rule_book
 from tfmetal_compat.runtime.eager_ops import EagerOp
-from tfmetal_compat.runtime.function_view import Variables, variables_behind
+from tfmetal_compat.runtime.function_view import variables_behind
 from tfmetal_compat.runtime.rewritten import RewrittenFunctions, original_names
 from tfmetal_compat.runtime.rules import Rule
 
 Name = Union[str, bytes]
-Attrs = Optional[tuple[Any, ...]]  # Each attribute's name, followed by its value.
+Attrs = Optional[tuple[object, ...]]  # Each attribute's name, followed by its value.
 Outputs = Optional[list[tf.Tensor]]
 # Runs the op or function of this name as TensorFlow would have.
 Run = Callable[[Name, Sequence[tf.Tensor], Attrs], Outputs]
@@ -75,7 +75,7 @@ class Engine:
             site = site._replace(emitted_by=self._lowering.rules)
         if not self.functions.has(op) and op_defs.find(op) is not None:
             return self._execute_op(run, op, site, inputs, attrs)
-        rewritten = self._rewritten(op, site, variables_behind(inputs))
+        rewritten = self._rewritten(op, site, inputs)
         if rewritten == op and not site.emitted_by and self.functions.never_changes(op, site):
             self.functions.unchanged[name] = device
         if rewritten == op or rewritten in self._failed:
@@ -91,9 +91,9 @@ class Engine:
         self._warn(op, failure.message)
         return outputs
 
-    def _rewritten(self, function: str, site: Site, variables: Variables) -> str:
+    def _rewritten(self, function: str, site: Site, inputs: Sequence[tf.Tensor]) -> str:
         try:
-            return self.functions.of(function, site, variables)
+            return self.functions.of(function, site, variables_behind(inputs), inputs)
         except Exception as error:
             self._warn(function, error)
             return function
@@ -106,7 +106,7 @@ class Engine:
         self, run: Run, name: str, site: Site, inputs: Sequence[tf.Tensor], attrs: Attrs
     ) -> Outputs:
         if op_defs.function_attrs(name) and attrs and not name.startswith("Xla"):
-            attrs = self._with_rewritten_callees(name, site, variables_behind(inputs), attrs)
+            attrs = self._with_rewritten_callees(name, site, inputs, attrs)
         if name in self._book.eager and all(map(_is_eager_tensor, inputs)):
             op = EagerOp(name, site, inputs, attrs)
             for rule in self._book.matching(op, site.emitted_by):
@@ -117,7 +117,7 @@ class Engine:
             raise _with_original_names(error) from None
 
     def _with_rewritten_callees(
-        self, op: str, site: Site, variables: Variables, attrs: Attrs
+        self, op: str, site: Site, inputs: Sequence[tf.Tensor], attrs: Attrs
     ) -> Attrs:
         values = dict(zip(attrs[::2], attrs[1::2])) if attrs else {}
         site = site.of_callee(op, values.get("use_default_device") is not False)
@@ -126,7 +126,7 @@ class Engine:
             if isinstance(function, (list, tuple)):
                 return [rewritten(item) for item in function]
             name = tf.compat.as_str_any(getattr(function, "name", function))
-            found = self._rewritten(name, site, variables)
+            found = self._rewritten(name, site, inputs)
             return function if found == name else found
 
         for attr in op_defs.function_attrs(op):

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Optional
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat.graph import functions, op_defs
+from tfmetal_compat.graph import devices, functions, op_defs
 from tfmetal_compat.graph.functions import FunctionDef, HandleData, NodeDef, ShapeAndType
 from tfmetal_compat.graph.op_defs import Unpack
 from tfmetal_compat.graph.shapes import Inference, Output
@@ -19,7 +20,9 @@ from tfmetal_compat.graph.site import Site
 # What TensorFlow knows of the variable behind each resource argument; None where nothing.
 Variables = tuple[Optional[HandleData], ...]
 
+FUNCTION_MARK = "__tfmetal_compat_"  # It ends the name of the original, in that of a copy.
 _RESOURCE = tf.resource.as_datatype_enum
+_on_host: set[int] = set()  # The ids of handle data.
 _PLAIN_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
@@ -31,6 +34,19 @@ def node_name(reference: str) -> str:
 def variables_behind(tensors: Sequence[tf.Tensor]) -> Variables:
     handles = [t for t in tensors if getattr(t, "dtype", None) is tf.resource]
     return tuple(getattr(handle, "_handle_data", None) for handle in handles)
+
+
+@contextlib.contextmanager
+def noting_devices(tensors: Sequence[tf.Tensor]) -> Iterator[None]:
+    """Meanwhile views know which of these variables are on the host. It is slow to ask."""
+    handles = (t for t in tensors if getattr(t, "dtype", None) is tf.resource)
+    on_host = [handle for handle in handles if devices.type_of(handle.device) == "CPU"]
+    added = set(map(id, variables_behind(on_host))) - _on_host
+    _on_host.update(added)
+    try:
+        yield
+    finally:
+        _on_host.difference_update(added)
 
 
 class FunctionView:
@@ -64,6 +80,9 @@ class FunctionView:
     @cached_property
     def shapes(self) -> Inference:
         return Inference(self.definition, self.variables, self._outputs)
+
+    def is_on_host(self, argument: str) -> bool:
+        return id(self._handles[argument]) in _on_host
 
     def variables_passed_by(self, node: NodeDef) -> Variables:
         sources = (self._source(name) for name in node.input if not name.startswith("^"))
@@ -102,7 +121,10 @@ class FunctionView:
         return [self.shapes.tensor(self.definition.ret[result.name]).shape for result in results]
 
     def _callee(self, node: NodeDef, name: str) -> FunctionView:
-        return FunctionView(functions.fetch(name), self.site, self.variables_passed_by(node))
+        original = name.partition(FUNCTION_MARK)[
+            0
+        ]  # Its copy may hide shapes in generated kernels.
+        return FunctionView(functions.fetch(original), self.site, self.variables_passed_by(node))
 
 
 class NodeOp(op_defs.BaseOp):
@@ -139,17 +161,26 @@ class NodeOp(op_defs.BaseOp):
             return not producer.attr("value").tensor_shape.dim
         return producer.type in ("Cast", "Identity", "ReadVariableOp") and producer.is_scalar(0)
 
-    def constant(self, index: int) -> np.ndarray | None:
+    def literal(self, index: int) -> np.ndarray | None:
         producer = self.producer(index)
-        if producer is None:
+        if producer is None or producer.type != "Const":
             return None
-        if producer.type == "Const":
-            return tf.make_ndarray(producer.attr("value"))
+        return tf.make_ndarray(producer.attr("value"))
+
+    def constant(self, index: int) -> np.ndarray | None:
+        value = self.literal(index)
+        if value is not None or self.producer(index) is None:
+            return value
         return tf.get_static_value(self._view.shapes.tensor(self.node.input[index]))
 
     def producer(self, index: int) -> NodeOp | None:
         node = self._view.nodes.get(node_name(self.node.input[index]))
         return None if node is None or op_defs.find(node.op) is None else NodeOp(node, self._view)
+
+    def overwrites(self, read: object) -> bool:
+        if not isinstance(read, NodeOp) or read.type != "ReadVariableOp":
+            return False
+        return read.node.input[0] == self.node.input[0] and f"^{read.node.name}" in self.node.input
 
     def is_sole_consumer(self, index: int) -> bool:
         return self._view.uses[node_name(self.node.input[index])] == 1

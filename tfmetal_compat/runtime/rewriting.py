@@ -56,7 +56,24 @@ class Rewriter:
             transposes.cancel(view)
         changes.edited |= bool(replacements)
         changes.read_variables = view.read_variables
+        if not (site.on_cpu or site.portable or site.emitted_by):
+            self._run_passes(definition, site, variables, changes)
         return changes
+
+    def _run_passes(
+        self, definition: FunctionDef, site: Site, variables: Variables, changes: Changes
+    ) -> None:
+        for fix, graph_pass in self._book.passes.items():
+            view = FunctionView(definition, site, variables)
+            try:
+                count = graph_pass(view)
+            except Exception as error:
+                warn_fix_is_off(fix, f"the function {definition.signature.name}", error)
+                continue
+            if count:
+                changes.fired[fix] += count
+                changes.edited = True
+                changes.read_variables |= view.read_variables
 
     def _keeps_xla(self, holder: FunctionDef | NodeDef, site: Site) -> bool:
         return xla.must_compile(holder) and (site.on_cpu or not self._book.xla_fix)

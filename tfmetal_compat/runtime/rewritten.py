@@ -5,18 +5,20 @@ from __future__ import annotations
 import itertools
 import re
 import threading
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import tensorflow as tf
 
 from tfmetal_compat.graph import functions
 from tfmetal_compat.graph.functions import FunctionDef
 from tfmetal_compat.graph.site import Site
 from tfmetal_compat.runtime import rule_book
-from tfmetal_compat.runtime.function_view import Variables
+from tfmetal_compat.runtime.function_view import FUNCTION_MARK, Variables, noting_devices
 from tfmetal_compat.runtime.rewriting import Changes, Rewriter
 from tfmetal_compat.runtime.splicing import NODE_MARK
 
-_FUNCTION_MARK = "__tfmetal_compat_"
-_OUR_NAMES = re.compile(rf"{_FUNCTION_MARK}\d+|{NODE_MARK}[\w./>-]*\w")
+_OUR_NAMES = re.compile(rf"{FUNCTION_MARK}\d+|{NODE_MARK}[\w./>-]*\w")
 _serial_numbers = itertools.count()
 # Grappler swaps functions that share the first of these; the others link them to gradients.
 _FAMILY_ATTRS = ("api_implements", "forward_function_name", "backward_function_name")
@@ -53,9 +55,11 @@ class RewrittenFunctions:
         """Whether the original runs at this site, whatever variables it is given."""
         return _Copy(name, site, None, []) in self._copies.get(name, ())
 
-    def of(self, name: str, site: Site, variables: Variables) -> str:
+    def of(
+        self, name: str, site: Site, variables: Variables, inputs: Sequence[tf.Tensor] = ()
+    ) -> str:
         """The name of the function to run in place of this one."""
-        return self._known(name, site, variables) or self._new(name, site, variables)
+        return self._known(name, site, variables) or self._new(name, site, variables, inputs)
 
     def forget(self, name: str) -> None:
         """Takes no lock: the garbage collector calls it, at any time and on any thread."""
@@ -75,8 +79,8 @@ class RewrittenFunctions:
                 return copy.name
         return None
 
-    def _new(self, name: str, site: Site, variables: Variables) -> str:
-        with self._lock:
+    def _new(self, name: str, site: Site, variables: Variables, inputs: Sequence[tf.Tensor]) -> str:
+        with self._lock, noting_devices(inputs):
             is_new = not self._known(name, site, variables) and functions.exists(name)
             if is_new and (name, site) not in self._in_progress:
                 self._in_progress.add((name, site))  # A function may call itself.
@@ -141,13 +145,13 @@ class RewrittenFunctions:
 
     def _members(self, family: bytes) -> list[str]:
         for name in functions.names().difference(self._families):
-            if _FUNCTION_MARK not in name and functions.exists(name):
+            if FUNCTION_MARK not in name and functions.exists(name):
                 self._families[name] = _family_of(functions.fetch(name))
         return sorted(name for name, its in list(self._families.items()) if its == family)
 
 
 def _new_suffix() -> str:
-    return f"{_FUNCTION_MARK}{next(_serial_numbers)}"
+    return f"{FUNCTION_MARK}{next(_serial_numbers)}"
 
 
 def _family_of(definition: FunctionDef) -> bytes:

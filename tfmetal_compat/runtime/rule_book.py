@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from tfmetal_compat._core import notices
 from tfmetal_compat.errors import one_line
-from tfmetal_compat.runtime.rules import Decline, Op, Rule
+from tfmetal_compat.runtime.rules import Decline, GraphPass, Op, Rule
 
 # Fix -> eager calls replaced, plus nodes replaced and functions freed of XLA (once a copy).
 fired: Counter[str] = Counter()
@@ -22,8 +22,13 @@ def warn_fix_is_off(fix: str, where: str, error: Exception | str) -> None:
 
 class RuleBook:
     def __init__(
-        self, rules: Mapping[str, Iterable[Rule]], xla_fix: str | None, pass_is_off: bool
+        self,
+        rules: Mapping[str, Iterable[Rule]],
+        passes: Mapping[str, GraphPass],
+        xla_fix: str | None,
+        pass_is_off: bool,
     ) -> None:
+        self.passes = passes
         self.pass_is_off = pass_is_off
         self.xla_fix = xla_fix  # The fix in whose name XLA is removed, if one is active.
         self.fix_of = {rule: fix for fix, listed in rules.items() for rule in listed}

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     import numpy as np
     import tensorflow as tf
 
+    from tfmetal_compat.runtime.function_view import FunctionView
+
 
 # An op's attributes by name. Their types vary with the op.
 Attributes = dict[str, Any]
@@ -49,8 +51,14 @@ class Op(Protocol):
     def constant(self, index: int) -> np.ndarray | None:
         """That input as a NumPy array, or None if it is not known before the op runs."""
 
+    def literal(self, index: int) -> np.ndarray | None:
+        """As `constant`, but it looks no further than that input's own node, which costs less."""
+
     def producer(self, index: int) -> Op | None:
         """The node that makes that input. None for an argument or an eager op."""
+
+    def overwrites(self, read: Op) -> bool:
+        """Whether this is the next write to the variable that that node has read."""
 
     def is_sole_consumer(self, index: int) -> bool:
         """Whether nothing but this op uses the node that makes that input."""
@@ -102,3 +110,5 @@ class Rule:
 
 
 RuleSet = Sequence[Rule]
+# Edits a whole function after the rules, and says in how many places. If it raises, it has not.
+GraphPass = Callable[["FunctionView"], int]

@@ -22,7 +22,11 @@ _STRICT = ("-x", "c++", "-std=c++14", "-nostdinc", "-fno-builtin", "-Werror=doub
 _BUILD = ("-O1", "-ffp-contract=off", "-fPIC", "-shared", "-Wno-attributes", "-Wl,--no-undefined")
 _KERNEL = re.compile(r"\[\[metal_kernel\]\]\s*static\s+void\s+(\w+)\s*\((.*?)\)\s*\{", re.DOTALL)
 _PARAMETER = re.compile(r"\s*(?P<type>.*?)\s*\w+\s*\[\[(?P<role>\w+)(\((?P<index>\d+)\))?\]\]\s*")
-_GRID_VALUES = {"thread_position_in_grid": "id", "threads_per_grid": "threads"}
+_GRID_VALUES = {
+    "thread_position_in_grid": "id",
+    "threads_per_grid": "threads",
+    "threads_per_simdgroup": "1",
+}
 # Its `Binding` is that of native/metal/shader.h.
 _ENTRY_POINT = """
 extern "C" const Binding bindings_{name}[] = {{{bindings}{{-1, false, 0}}}};

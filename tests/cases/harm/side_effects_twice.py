@@ -1,5 +1,7 @@
 """An error inside a py_function reads like 'cannot start', so the function runs again."""
 
+import contextlib
+
 import tensorflow as tf
 
 calls = []
@@ -10,8 +12,6 @@ def body(x):
     return tf.linalg.cholesky(tf.cast(x, tf.float16))  # No kernel on any device.
 
 
-try:
+with contextlib.suppress(tf.errors.OpError):
     tf.function(lambda x: tf.py_function(body, [tf.nn.relu(x)], tf.float16))(tf.eye(2))
-except tf.errors.OpError:
-    pass
 assert len(calls) == 1, calls

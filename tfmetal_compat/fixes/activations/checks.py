@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat.fixes.activations.route import KERNELS, STOCK
 from tfmetal_compat.fixes.activations.rules import emit_fused, fusion_name
 from tfmetal_compat.fixes.device_checks import Check, Timing, tensor
+from tfmetal_compat.fixes.kernel_library import KERNELS, STOCK
 from tfmetal_compat.graph import op_defs
 from tfmetal_compat.graph.registry import has_kernel
 from tfmetal_compat.lowering import cpu_ops

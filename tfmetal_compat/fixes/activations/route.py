@@ -5,28 +5,20 @@ from __future__ import annotations
 from functools import cache
 from pathlib import Path
 
-from tfmetal_compat._core import notices, settings
-from tfmetal_compat._process import child
-from tfmetal_compat.errors import UnavailableError, one_line
+from tfmetal_compat.fixes import kernel_library
 from tfmetal_compat.fixes.base import Details
 from tfmetal_compat.fixes.device_tests import DeviceTest, Verdict
-from tfmetal_compat.native import library, sources
+from tfmetal_compat.fixes.kernel_library import KERNELS, STOCK, VARIABLE, setting
+from tfmetal_compat.native import sources
 
-VARIABLE = "TFMETAL_COMPAT_ROUTE"
-# The last two are one route, under the two names that it has had.
-KERNELS, STOCK, NO_PLUGIN_PASS = ROUTES = ("kernels", "stock", "no-plugin-pass")
 CLEARLY_SLOWER = 1.25
 
 _NOTICE = "testing the fast routes on this GPU, once; this can take a minute."
 
 
-def setting() -> str:
-    return settings.choice(VARIABLE, ("auto", *ROUTES))
-
-
 def test() -> DeviceTest:
     """It covers our kernels, if they can be built, and the plugin's fused ones."""
-    return _test(_library()[0])
+    return _test(kernel_library.built()[0])
 
 
 def verdict(wait: bool = True) -> Verdict:
@@ -38,9 +30,9 @@ def verdict(wait: bool = True) -> Verdict:
 
 def has_kernels() -> bool:
     """Whether our kernels are proven or forced, and loaded. The first call may run the test."""
-    if setting() not in ("auto", KERNELS) or _library()[0] is None:
+    if setting() not in ("auto", KERNELS) or kernel_library.built()[0] is None:
         return False
-    return (setting() == KERNELS or verdict().passed(KERNELS)) and not _load_error()
+    return (setting() == KERNELS or verdict().passed(KERNELS)) and not kernel_library.load_error()
 
 
 def uses_kernels() -> bool:
@@ -51,19 +43,18 @@ def why_no_kernels() -> str:
     """Empty if they are in use. It starts no test."""
     if setting() not in ("auto", KERNELS):
         return f"{VARIABLE}={setting()}"
-    built, reason = _library()
+    built, reason = kernel_library.built()
     if built is None:
         return reason
     known = verdict(wait=False)
     if setting() == "auto" and not known.passed(KERNELS):
         return known.problem(KERNELS)
-    return _load_error() or _slowness(known)
+    return kernel_library.load_error() or _slowness(known)
 
 
 def is_settled() -> bool:
     """Whether an op has asked for the route, here or in an earlier process."""
-    asked = _library.cache_info().currsize > 0
-    return setting() != "auto" or _known() is not None or (asked and _library()[0] is None)
+    return setting() != "auto" or _known() is not None or kernel_library.is_known_to_be_missing()
 
 
 def details() -> Details:
@@ -86,8 +77,8 @@ def _known() -> Verdict | None:
     """Builds nothing: a verdict on our kernels means that they have been built before."""
     with_kernels = _test(Path()).known()
     if with_kernels is not None:
-        return with_kernels if _library()[0] is not None else _test(None).known()
-    lacks_kernels = _library.cache_info().currsize > 0 and _library()[0] is None
+        return with_kernels if kernel_library.built()[0] is not None else _test(None).known()
+    lacks_kernels = kernel_library.is_known_to_be_missing()
     return _test(None).known() if lacks_kernels else None
 
 
@@ -101,24 +92,4 @@ def _slowness(found: Verdict) -> str:
     ours, stock = found.seconds.get(KERNELS, 0), found.seconds.get(STOCK, 0)
     if setting() == "auto" and stock and ours > stock * CLEARLY_SLOWER:
         return f"they are right, but {ours / stock:.1f} times slower than the plugin's"
-    return ""
-
-
-@cache
-def _library() -> tuple[Path | None, str]:
-    """Our kernels' library, built now if need be; or why there is none."""
-    try:
-        with child.untimed():
-            return library.path(), ""
-    except (UnavailableError, OSError) as error:
-        return None, one_line(str(error))
-
-
-@cache
-def _load_error() -> str:
-    try:
-        library.load()
-    except UnavailableError as error:
-        notices.warn(f"our kernels are not used: {one_line(error)}.")
-        return one_line(error)
     return ""

@@ -8,35 +8,40 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
 from tfmetal_compat._core.patches import Patches
-from tfmetal_compat.fixes.adamw import classes
+from tfmetal_compat.fixes.adamw import classes, slots
 from tfmetal_compat.graph import devices, registry
-from tfmetal_compat.install import keras_modules
+
+if TYPE_CHECKING:
+    from keras.optimizers import Optimizer
 
 # The method that loops over the variables, in Keras 2 and in Keras 3.
 _STEP_METHODS = ("_distributed_apply_gradients_fn", "_distributed_tf_update_step")
-# Keras 3's subclasses can change the arithmetic through these.
-_ASSIGN_METHODS = ("assign", "assign_add", "assign_sub")
 
 
 class _Step(threading.local):
-    coefficients: dict[Any, dict[str, Any]] | None = None  # Shared by one step's variables.
+    coefficients: dict[object, dict[str, tf.Tensor]] | None = (
+        None  # Shared by one step's variables.
+    )
 
 
 class _FusedAdam:
-    def __init__(self, keras: ModuleType, optimizer_class: Any) -> None:
-        self._is_keras3 = keras_modules.is_keras3(keras)
+    def __init__(self, keras: ModuleType, optimizer_class: type[Optimizer]) -> None:
         self._class = optimizer_class
         self._stock_classes = [classes.current(keras)[name] for name in ("adam", "adamw")]
         self._step = _Step()
 
-    def step(self, original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    def step(
+        self, original: Callable[..., object], optimizer: Optimizer, *args: object, **kwargs: object
+    ) -> object:
         # A subclass may change the rate or the betas from one variable to the next.
-        shared: dict[Any, Any] | None = {} if type(optimizer) in self._stock_classes else None
+        shared: dict[object, dict[str, tf.Tensor]] | None = (
+            {} if type(optimizer) in self._stock_classes else None
+        )
         outer, self._step.coefficients = self._step.coefficients, shared
         try:
             return original(optimizer, *args, **kwargs)
@@ -45,13 +50,13 @@ class _FusedAdam:
 
     def update_step(
         self,
-        original: Callable[..., Any],
-        optimizer: Any,
-        gradient: Any,
-        variable: Any,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
+        original: Callable[..., object],
+        optimizer: Optimizer,
+        gradient: tf.Tensor,
+        variable: tf.Variable,
+        *args: object,
+        **kwargs: object,
+    ) -> object:
         state = self._state(optimizer, gradient, variable)
         if state is not None:
             given_rate = args[0] if args else kwargs.get("learning_rate")
@@ -59,23 +64,29 @@ class _FusedAdam:
             if all(value.shape.rank == 0 for value in coefficients.values()):
                 handles = {name: slot.handle for name, slot in state.items()}
                 apply = getattr(tf.raw_ops, _op_for(optimizer))
-                apply(grad=tf.cast(gradient, tf.float32), **handles, **coefficients)
+                apply(grad=slots.dense(gradient, state["var"]), **handles, **coefficients)
                 return None
         return original(optimizer, gradient, variable, *args, **kwargs)
 
-    def update_step_xla(self, optimizer: Any, gradient: Any, variable: Any, key: Any) -> Any:
+    def update_step_xla(
+        self, optimizer: Optimizer, gradient: tf.Tensor, variable: tf.Variable, key: object
+    ) -> object:
         """Keras 2 compiles a function for each variable, which could share no coefficients."""
         if devices.type_of(variable.device) == "GPU":
             return optimizer._update_step(gradient, variable)
         base: Any = super(self._class, optimizer)
         return base._update_step_xla(gradient, variable, key)
 
-    def decay(self, original: Callable[..., Any], optimizer: Any, variables: Any) -> Any:
-        if optimizer.weight_decay is None or _uses_dtensor(optimizer):
+    def decay(
+        self, original: Callable[..., object], optimizer: Optimizer, variables: list[tf.Variable]
+    ) -> object:
+        # A subclass may change the decay from one variable to the next.
+        is_stock = type(optimizer) in self._stock_classes
+        if optimizer.weight_decay is None or not is_stock or slots.uses_dtensor(optimizer):
             return original(optimizer, variables)
-        rates: dict[Any, Any] = {}
+        rates: dict[object, tf.Tensor] = {}
 
-        def decay_one(variable: Any) -> None:
+        def decay_one(variable: tf.Variable) -> None:
             if optimizer._use_weight_decay(variable):
                 place = variable.dtype, variable.device
                 if place not in rates:
@@ -83,42 +94,28 @@ class _FusedAdam:
                     rates[place] = rate * tf.cast(optimizer.weight_decay, variable.dtype)
                 variable.assign_sub(variable * rates[place])
 
-        def decay_all(strategy: Any, given: Any) -> None:
+        def decay_all(strategy: tf.distribute.Strategy, given: list[tf.Variable]) -> None:
             for variable in given:
-                strategy.extended.update(self._plain(variable), decay_one, group=False)
+                strategy.extended.update(slots.plain(variable), decay_one, group=False)
 
         merge_call = tf.__internal__.distribute.interim.maybe_merge_call
         return merge_call(decay_all, optimizer._distribution_strategy, variables)
 
-    def _state(self, optimizer: Any, gradient: Any, variable: Any) -> dict[str, Any] | None:
-        """The op's variables by argument name; None where Keras's own update must serve."""
-        # Keras 3 treats a sparse gradient's repeated indices in a way of its own.
-        if not tf.is_tensor(gradient) or isinstance(gradient, tf.IndexedSlices):
-            return None
-        overridden = (
-            getattr(type(optimizer), name, None) is not getattr(self._class, name, None)
-            for name in _ASSIGN_METHODS
-        )
-        if any(overridden) or _uses_dtensor(optimizer):
-            return None
-        if self._is_keras3:
-            index = optimizer._get_variable_index(variable)
-        else:
-            index = optimizer._index_dict[optimizer._var_key(variable)]
-        slots = {"m": optimizer._momentums, "v": optimizer._velocities}
+    def _state(
+        self, optimizer: Optimizer, gradient: tf.Tensor, variable: tf.Variable
+    ) -> dict[str, tf.Variable] | None:
+        lists = {"m": "_momentums", "v": "_velocities"}
         if optimizer.amsgrad:
-            slots["vhat"] = optimizer._velocity_hats
-        state = {name: self._plain(listed[index]) for name, listed in slots.items()}
-        state["var"] = self._plain(variable)
-        fits = all(
-            slot.dtype == tf.float32 and slot.shape.is_compatible_with(gradient.shape)
-            for slot in state.values()
-        )
+            lists["vhat"] = "_velocity_hats"
+        state = slots.of(self._class, optimizer, gradient, variable, lists)
+        if state is None:
+            return None
         device = devices.type_of(state["var"].device) or "CPU"
-        has_kernel = registry.has_kernel(_op_for(optimizer), {"T": tf.float32}, device)
-        return state if fits and has_kernel and _on_one_device(state) else None
+        return state if registry.has_kernel(_op_for(optimizer), {"T": tf.float32}, device) else None
 
-    def _coefficients(self, optimizer: Any, given_rate: Any, device: str) -> dict[str, Any]:
+    def _coefficients(
+        self, optimizer: Optimizer, given_rate: object, device: str
+    ) -> dict[str, tf.Tensor]:
         shared = {} if self._step.coefficients is None else self._step.coefficients
         place = tf.compat.v1.get_default_graph(), device
         if place not in shared:
@@ -135,23 +132,9 @@ class _FusedAdam:
             }
         return shared[place]
 
-    def _plain(self, variable: Any) -> Any:
-        """The tf.Variable inside a variable of Keras 3."""
-        is_wrapped = self._is_keras3 and not isinstance(variable, tf.Variable)
-        return variable.value if is_wrapped else variable
 
-
-def _op_for(optimizer: Any) -> str:
+def _op_for(optimizer: Optimizer) -> str:
     return "ResourceApplyAdamWithAmsgrad" if optimizer.amsgrad else "ResourceApplyAdam"
-
-
-def _uses_dtensor(optimizer: Any) -> bool:
-    return bool(getattr(optimizer, "_mesh", None) or getattr(optimizer, "_run_with_dtensor", None))
-
-
-def _on_one_device(state: dict[str, Any]) -> bool:
-    """One op cannot reach a weight on the CPU and its moments on the GPU."""
-    return len({slot.device for slot in state.values()}) == 1
 
 
 def install(patches: Patches, keras: ModuleType) -> None:
@@ -167,5 +150,5 @@ def install(patches: Patches, keras: ModuleType) -> None:
             patches.set(optimizer_class, "_update_step_xla", _as_method(fused.update_step_xla))
 
 
-def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _as_method(function: Callable[..., object]) -> Callable[..., object]:
     return lambda *arguments: function(*arguments)

@@ -8,17 +8,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfmetal_compat.fixes.conv3d.geometry import (
-    Size,
-    Tensor,
-    ceil_div,
-    clamp,
-    known,
-    larger,
-    pad,
-    sizes_of,
-    smaller,
-)
+from tfmetal_compat.fixes.conv3d.geometry import ceil_div, clamp, larger, pad, smaller
+from tfmetal_compat.lowering.sizes import Size, known, sizes_of
 
 # The plugin was reported wrong beyond this size in one dimension.
 MAX_DIMENSION = 65_536
@@ -35,7 +26,7 @@ class Block(NamedTuple):
     samples: Span
     depth: Span
 
-    def planes(self, volume: Tensor, depth: Span, step: int = 1, fill: float = 0) -> Tensor:
+    def planes(self, volume: tf.Tensor, depth: Span, step: int = 1, fill: float = 0) -> tf.Tensor:
         """Every `step`-th plane of this block's samples, with `fill` beyond the volume's ends."""
         batch, available, *plane = sizes_of(volume, 5)
         first, length = depth
@@ -49,10 +40,10 @@ class Block(NamedTuple):
             volume = volume[bounds[0] : bounds[0] + bounds[1], slice(*bounds[2:])]
         return pad(volume, [(0, 0), (start, length - stop), (0, 0), (0, 0), (0, 0)], fill)
 
-    def as_images(self, planes: Tensor) -> Tensor:
+    def as_images(self, planes: tf.Tensor) -> tf.Tensor:
         return tf.reshape(planes, self.image_sizes(sizes_of(planes, 5)))
 
-    def as_volume(self, images: Tensor) -> Tensor:
+    def as_volume(self, images: tf.Tensor) -> tf.Tensor:
         plane = sizes_of(images, 4)[1:]
         return tf.reshape(images, [self.samples.length, self.depth.length, *plane])
 
@@ -70,8 +61,8 @@ class Cost(NamedTuple):
 
 
 def in_blocks(
-    compute: Callable[[Block], Tensor], depth: Span, cost: Cost, add: bool = False
-) -> Tensor:
+    compute: Callable[[Block], tf.Tensor], depth: Span, cost: Cost, add: bool = False
+) -> tf.Tensor:
     """Joins, or adds, what `compute` makes of each block. The blocks run one after another.
 
     A block's temporaries are no larger than the op's own inputs and outputs.
@@ -87,7 +78,7 @@ def in_blocks(
     thickness = larger(ceil_div(depth.length, rounds), 1)
     group = larger(smaller(larger(batch * own, small), most) // thickness, 1)
 
-    def over_depth(samples: Span) -> Tensor:
+    def over_depth(samples: Span) -> tf.Tensor:
         # Inside a loop, which large volumes seldom enter, a second loop keeps the graph small.
         looped = not known(samples.first) and known(rounds) and rounds > 2
         size = tf.constant(thickness) if looped else thickness
@@ -96,15 +87,17 @@ def in_blocks(
     return _cover(over_depth, Span(0, batch), group, None if add else 0)
 
 
-def _cover(compute: Callable[[Span], Tensor], span: Span, size: Size, axis: int | None) -> Tensor:
+def _cover(
+    compute: Callable[[Span], tf.Tensor], span: Span, size: Size, axis: int | None
+) -> tf.Tensor:
     """Joins the parts along `axis`, or adds them if it is None."""
     end = span.first + span.length
 
-    def part(first: Size, after: Sequence[Tensor]) -> Tensor:
+    def part(first: Size, after: Sequence[tf.Tensor]) -> tf.Tensor:
         with tf.control_dependencies(after):
             return compute(Span(first, smaller(size, end - first)))
 
-    def join(parts: list[Tensor]) -> Tensor:
+    def join(parts: list[tf.Tensor]) -> tf.Tensor:
         if len(parts) == 1:
             return parts[0]
         return tf.add_n(parts) if axis is None else tf.concat(parts, axis)

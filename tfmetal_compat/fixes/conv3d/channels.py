@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfmetal_compat.fixes.conv3d import blocks, convolvers
-from tfmetal_compat.fixes.conv3d.geometry import Size, Tensor, Window, concat, known
+from tfmetal_compat.fixes.conv3d.geometry import Window, concat
 from tfmetal_compat.fixes.conv3d.planar import Planar
+from tfmetal_compat.lowering.sizes import Size, known
 
 
 class Narrowed:
@@ -17,27 +18,31 @@ class Narrowed:
     def __init__(self, inner: convolvers.Convolver) -> None:
         self._inner = inner
 
-    def forward(self, image: Tensor, kernel: Tensor) -> Tensor:
+    def forward(self, image: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         inputs, outputs = _channel_ranges(kernel.shape)
 
-        def share(i: slice, o: slice) -> Tensor:
+        def share(i: slice, o: slice) -> tf.Tensor:
             return self._inner.forward(_channels(image, i), _channels(kernel, i, o))
 
         return concat([tf.add_n([share(i, o) for i in inputs]) for o in outputs], 4)
 
-    def input_gradient(self, sizes: Sequence[Size], kernel: Tensor, grad: Tensor) -> Tensor:
+    def input_gradient(
+        self, sizes: Sequence[Size], kernel: tf.Tensor, grad: tf.Tensor
+    ) -> tf.Tensor:
         inputs, outputs = _channel_ranges(kernel.shape)
 
-        def share(i: slice, o: slice) -> Tensor:
+        def share(i: slice, o: slice) -> tf.Tensor:
             part = [*sizes[:4], i.stop - i.start]
             return self._inner.input_gradient(part, _channels(kernel, i, o), _channels(grad, o))
 
         return concat([tf.add_n([share(i, o) for o in outputs]) for i in inputs], 4)
 
-    def filter_gradient(self, image: Tensor, sizes: Sequence[Size], grad: Tensor) -> Tensor:
+    def filter_gradient(
+        self, image: tf.Tensor, sizes: Sequence[Size], grad: tf.Tensor
+    ) -> tf.Tensor:
         inputs, outputs = _channel_ranges(sizes)
 
-        def share(i: slice, o: slice) -> Tensor:
+        def share(i: slice, o: slice) -> tf.Tensor:
             part = [*sizes[:3], i.stop - i.start, o.stop - o.start]
             return self._inner.filter_gradient(_channels(image, i), part, _channels(grad, o))
 
@@ -58,5 +63,5 @@ def _channel_ranges(kernel_sizes: Sequence[int]) -> list[list[slice]]:
     ]
 
 
-def _channels(tensor: Tensor, *ranges: slice) -> Tensor:
+def _channels(tensor: tf.Tensor, *ranges: slice) -> tf.Tensor:
     return tensor[(..., *ranges)]

@@ -4,22 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import tensorflow as tf
 
-from tfmetal_compat.fixes.conv3d.geometry import (
-    Axis,
-    Size,
-    Tensor,
-    Window,
-    ceil_div,
-    larger,
-    listed_sizes,
-    pad,
-    sizes_of,
-)
+from tfmetal_compat.fixes.conv3d.geometry import Axis, Window, ceil_div, larger, pad
 from tfmetal_compat.graph import op_defs
+from tfmetal_compat.lowering.sizes import Size, listed_sizes, sizes_of
+from tfmetal_compat.runtime.rules import Attributes
 
 OPS = {
     4: ("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"),
@@ -28,16 +20,20 @@ OPS = {
 
 
 class Convolver(Protocol):
-    def forward(self, image: Tensor, kernel: Tensor) -> Tensor: ...
+    def forward(self, image: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor: ...
 
-    def input_gradient(self, sizes: Sequence[Size], kernel: Tensor, grad: Tensor) -> Tensor: ...
+    def input_gradient(
+        self, sizes: Sequence[Size], kernel: tf.Tensor, grad: tf.Tensor
+    ) -> tf.Tensor: ...
 
-    def filter_gradient(self, image: Tensor, sizes: Sequence[Size], grad: Tensor) -> Tensor: ...
+    def filter_gradient(
+        self, image: tf.Tensor, sizes: Sequence[Size], grad: tf.Tensor
+    ) -> tf.Tensor: ...
 
 
 def apply(
-    convolver: Convolver, op_type: str, inputs: Sequence[Tensor], result: Sequence[int | None]
-) -> Tensor:
+    convolver: Convolver, op_type: str, inputs: Sequence[tf.Tensor], result: Sequence[int | None]
+) -> tf.Tensor:
     """Runs one of the three 3-D ops. `result` is what is known of the result's shape."""
     if op_type == "Conv3D":
         return convolver.forward(*inputs)
@@ -56,16 +52,20 @@ class Plain:
 
     def __init__(self, window: Window) -> None:
         self._ops = OPS[window.rank]
-        self._attrs: dict[str, Any] = {"strides": [1, *window.strides, 1]}
+        self._attrs: Attributes = {"strides": [1, *window.strides, 1]}
         self._attrs["padding"] = window.padding
 
-    def forward(self, image: Tensor, kernel: Tensor) -> Tensor:
+    def forward(self, image: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return op_defs.call(self._ops[0], self._attrs, image, kernel)
 
-    def input_gradient(self, sizes: Sequence[Size], kernel: Tensor, grad: Tensor) -> Tensor:
+    def input_gradient(
+        self, sizes: Sequence[Size], kernel: tf.Tensor, grad: tf.Tensor
+    ) -> tf.Tensor:
         return op_defs.call(self._ops[1], self._attrs, list(sizes), kernel, grad)
 
-    def filter_gradient(self, image: Tensor, sizes: Sequence[Size], grad: Tensor) -> Tensor:
+    def filter_gradient(
+        self, image: tf.Tensor, sizes: Sequence[Size], grad: tf.Tensor
+    ) -> tf.Tensor:
         return op_defs.call(self._ops[2], self._attrs, image, list(sizes), grad)
 
 
@@ -81,29 +81,33 @@ class Dilated:
         ones = [1] * len(window.strides)
         self._plain = Plain(Window(ones, ones, "VALID"))
 
-    def forward(self, image: Tensor, kernel: Tensor) -> Tensor:
+    def forward(self, image: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         axes = self._window.axes(sizes_of(image, self._rank), sizes_of(kernel, self._rank))
         dense = self._unfold(self._plain.forward(self._fold_image(image, axes), kernel))
         picks = [slice(0, axis.outputs * axis.stride, axis.stride) for axis in axes]
         return dense[(slice(None), *picks)]
 
-    def input_gradient(self, sizes: Sequence[Size], kernel: Tensor, grad: Tensor) -> Tensor:
+    def input_gradient(
+        self, sizes: Sequence[Size], kernel: tf.Tensor, grad: tf.Tensor
+    ) -> tf.Tensor:
         axes = self._window.axes(sizes, sizes_of(kernel, self._rank))
         samples = sizes[0] * math.prod(self._window.dilations)
         folded = [samples, *(_padded(axis) // axis.dilation for axis in axes), sizes[-1]]
         padded = self._plain.input_gradient(folded, kernel, self._fold_gradient(grad, axes))
         return tf.slice(self._unfold(padded), [0, *(axis.before for axis in axes), 0], list(sizes))
 
-    def filter_gradient(self, image: Tensor, sizes: Sequence[Size], grad: Tensor) -> Tensor:
+    def filter_gradient(
+        self, image: tf.Tensor, sizes: Sequence[Size], grad: tf.Tensor
+    ) -> tf.Tensor:
         axes = self._window.axes(sizes_of(image, self._rank), sizes)
         image, grad = self._fold_image(image, axes), self._fold_gradient(grad, axes)
         return self._plain.filter_gradient(image, sizes, grad)
 
-    def _fold_image(self, image: Tensor, axes: Sequence[Axis]) -> Tensor:
+    def _fold_image(self, image: tf.Tensor, axes: Sequence[Axis]) -> tf.Tensor:
         widths = [(axis.before, _padded(axis) - axis.before - axis.size) for axis in axes]
         return self._fold(pad(image, [(0, 0), *widths, (0, 0)]))
 
-    def _fold_gradient(self, grad: Tensor, axes: Sequence[Axis]) -> Tensor:
+    def _fold_gradient(self, grad: tf.Tensor, axes: Sequence[Axis]) -> tf.Tensor:
         """Puts each value where its window starts, with zeros between."""
         for index, axis in enumerate(axes, 1):
             if axis.stride > 1:
@@ -115,7 +119,7 @@ class Dilated:
         widths = [(0, _padded(axis) - axis.reach + 1 - axis.outputs * axis.stride) for axis in axes]
         return self._fold(pad(grad, [(0, 0), *widths, (0, 0)]))
 
-    def _fold(self, image: Tensor) -> Tensor:
+    def _fold(self, image: tf.Tensor) -> tf.Tensor:
         """SpaceToBatch, which the plugin lacks. One axis at a time keeps the rank low."""
         for index, dilation in enumerate(self._window.dilations, 1):
             if dilation > 1:
@@ -127,7 +131,7 @@ class Dilated:
                 image = tf.reshape(image, [sizes[0] * dilation, *sizes[1:]])
         return image
 
-    def _unfold(self, image: Tensor) -> Tensor:
+    def _unfold(self, image: tf.Tensor) -> tf.Tensor:
         for index, dilation in reversed(list(enumerate(self._window.dilations, 1))):
             if dilation > 1:
                 sizes = sizes_of(image, self._rank)

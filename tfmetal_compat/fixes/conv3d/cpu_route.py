@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import tensorflow as tf
 
 from tfmetal_compat.fixes.conv3d import convolvers
-from tfmetal_compat.fixes.conv3d.geometry import Tensor, Window
+from tfmetal_compat.fixes.conv3d.geometry import Window
 from tfmetal_compat.graph import op_defs
 from tfmetal_compat.lowering import layouts
-from tfmetal_compat.runtime.rules import Op
+from tfmetal_compat.runtime.rules import Attributes, Op
 
 CONVOLUTIONS = convolvers.OPS[5]
 POOLS = ("MaxPool3D", "MaxPool3DGrad", "MaxPool3DGradGrad", "AvgPool3D", "AvgPool3DGrad")
@@ -25,7 +23,7 @@ def is_refused(op: Op) -> bool:
     return refused and is_well_formed(attrs)
 
 
-def is_well_formed(attrs: dict[str, Any]) -> bool:
+def is_well_formed(attrs: Attributes) -> bool:
     """False for attributes that TensorFlow rejects on any device. Its own error says it best."""
     given = [attrs[name] for name in ("strides", "dilations", "ksize") if name in attrs]
     channels = 1 if attrs["data_format"] == "NCDHW" else 4
@@ -35,21 +33,21 @@ def is_well_formed(attrs: dict[str, Any]) -> bool:
     )
 
 
-def lower(op: Op, *inputs: Tensor) -> Tensor:
+def lower(op: Op, *inputs: tf.Tensor) -> tf.Tensor:
     if not _lacks_kernel(op):
         return layouts.lower(op, *inputs, run=run)
     wide = [tf.cast(each, tf.float32) if each.dtype.is_floating else each for each in inputs]
     return tf.cast(layouts.lower(op, *wide, run=run), op.attr("T"))
 
 
-def run(op_type: str, attrs: dict[str, Any], *inputs: Tensor) -> Tensor:
+def run(op_type: str, attrs: Attributes, *inputs: tf.Tensor) -> tf.Tensor:
     """A channels-last op."""
     if _is_dilated(attrs):
         return convolvers.apply(convolvers.Dilated(Window.of(attrs)), op_type, inputs, [None] * 5)
     return op_defs.call(op_type, attrs, *inputs)
 
 
-def _is_dilated(attrs: dict[str, Any]) -> bool:
+def _is_dilated(attrs: Attributes) -> bool:
     return any(dilation > 1 for dilation in attrs.get("dilations", ()))
 
 

@@ -1,23 +1,15 @@
-"""Sizes, and where a window stands along an axis.
-
-A size is an int where it is known as the op is lowered, and a scalar tensor otherwise.
-"""
+"""Where a window stands along an axis."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import tensorflow as tf
 
-Size = Any
-Tensor = Any
-
-
-def known(*sizes: Size) -> bool:
-    return all(isinstance(size, int) for size in sizes)
+from tfmetal_compat.lowering.sizes import Size, known
+from tfmetal_compat.runtime.rules import Attributes
 
 
 def larger(first: Size, second: Size) -> Size:
@@ -36,26 +28,13 @@ def ceil_div(size: Size, divisor: Size) -> Size:
     return size if known(divisor) and divisor == 1 else (size + divisor - 1) // divisor
 
 
-def sizes_of(tensor: Tensor, rank: int) -> list[Size]:
-    static = tensor.shape.with_rank(rank).as_list()
-    return static if None not in static else listed_sizes(tf.shape(tensor), static)
-
-
-def listed_sizes(vector: Tensor, static: Sequence[int | None]) -> list[Size]:
-    """The sizes in a vector, of which `static` may already know some."""
-    if tf.executing_eagerly():
-        return [int(size) for size in vector.numpy()]
-    dynamic = tf.unstack(tf.cast(vector, tf.int32), len(static))
-    return [late if early is None else early for early, late in zip(static, dynamic)]
-
-
-def pad(tensor: Tensor, widths: Sequence[tuple[Size, Size]], fill: float = 0) -> Tensor:
+def pad(tensor: tf.Tensor, widths: Sequence[tuple[Size, Size]], fill: float = 0) -> tf.Tensor:
     if all(known(width) and width == 0 for pair in widths for width in pair):
         return tensor
     return tf.pad(tensor, [list(pair) for pair in widths], constant_values=fill)
 
 
-def concat(tensors: list[Tensor], axis: int) -> Tensor:
+def concat(tensors: list[tf.Tensor], axis: int) -> tf.Tensor:
     return tensors[0] if len(tensors) == 1 else tf.concat(tensors, axis)
 
 
@@ -96,7 +75,7 @@ class Window:
     padding: str
 
     @classmethod
-    def of(cls, attrs: dict[str, Any]) -> Window:
+    def of(cls, attrs: Attributes) -> Window:
         strides = attrs["strides"][1:-1]
         dilations = attrs["dilations"][1:-1] if "dilations" in attrs else [1] * len(strides)
         return cls(strides, dilations, attrs["padding"])

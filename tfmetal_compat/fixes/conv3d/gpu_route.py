@@ -10,17 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.fixes.conv3d import blocks, channels, convolvers
-from tfmetal_compat.fixes.conv3d.geometry import (
-    Tensor,
-    Window,
-    known,
-    larger,
-    listed_sizes,
-    sizes_of,
-)
+from tfmetal_compat.fixes.conv3d.geometry import Window, larger
 from tfmetal_compat.fixes.conv3d.pooling import Pool
 from tfmetal_compat.lowering import layouts
-from tfmetal_compat.runtime.rules import Op
+from tfmetal_compat.lowering.sizes import known, listed_sizes, sizes_of
+from tfmetal_compat.runtime.rules import Attributes, Op
 
 # Each op, and the one that does most of its work here.
 ENGINES = {
@@ -71,14 +65,14 @@ def fits(op: Op) -> bool:
     return result.is_compatible_with(grad)
 
 
-def lower(op: Op, *inputs: Tensor) -> Tensor:
+def lower(op: Op, *inputs: tf.Tensor) -> tf.Tensor:
     result = _shape(op, _SIZES[op.type]) if op.type in _SIZES else [None] * 5
     if layouts.is_channels_first(op) and layouts.ROLES[op.type][1] == "i":
         result = layouts.last_order(result)
     return layouts.lower(op, *inputs, run=functools.partial(run, result=result))
 
 
-def run(op_type: str, attrs: dict[str, Any], *inputs: Tensor, result: Shape) -> Tensor:
+def run(op_type: str, attrs: Attributes, *inputs: tf.Tensor, result: Shape) -> tf.Tensor:
     """A channels-last op. `result` is what is known of the sizes that an input lists."""
     window, first, rest = Window.of(attrs), inputs[0], inputs[1:]
     if op_type in _FORWARD and window.padding == "SAME":
@@ -103,7 +97,7 @@ def _shape(op: Op, index: int) -> list[Any]:
     return [None] * 5 if shape.rank is None else shape.as_list()
 
 
-def _skip_as_the_cpu_does(image: Tensor, window: Window, extent: Shape) -> Tensor:
+def _skip_as_the_cpu_does(image: tf.Tensor, window: Window, extent: Shape) -> tf.Tensor:
     """Where SAME windows leave planes over, TensorFlow's 3-D CPU kernels centre the windows.
 
     Its 2-D kernels start at the edge. A script must keep computing what it did on the CPU.

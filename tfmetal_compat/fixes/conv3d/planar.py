@@ -14,17 +14,8 @@ import tensorflow as tf
 
 from tfmetal_compat.fixes.conv3d import blocks, convolvers
 from tfmetal_compat.fixes.conv3d.blocks import Block, Cost, Span
-from tfmetal_compat.fixes.conv3d.geometry import (
-    Axis,
-    Size,
-    Tensor,
-    Window,
-    ceil_div,
-    clamp,
-    concat,
-    known,
-    sizes_of,
-)
+from tfmetal_compat.fixes.conv3d.geometry import Axis, Window, ceil_div, clamp, concat
+from tfmetal_compat.lowering.sizes import Size, known, sizes_of
 
 
 class Taps(NamedTuple):
@@ -38,8 +29,8 @@ class Taps(NamedTuple):
 
 
 def spread(
-    backward: Callable[[Block, Taps], Tensor], sizes: Sequence[Size], depth: Axis, cost: Cost
-) -> Tensor:
+    backward: Callable[[Block, Taps], tf.Tensor], sizes: Sequence[Size], depth: Axis, cost: Cost
+) -> tf.Tensor:
     """The gradient of an input of these sizes, without StridedSliceGrad or a scatter.
 
     The padded input is taken one stride at a time. Planes at the same place within a stride are
@@ -47,7 +38,7 @@ def spread(
     """
     step = depth.stride // math.gcd(depth.stride, depth.dilation)
 
-    def phase(block: Block, place: int) -> Tensor:
+    def phase(block: Block, place: int) -> tf.Tensor:
         tap = next(
             (tap for tap in range(step) if tap * depth.dilation % depth.stride == place), None
         )
@@ -59,7 +50,7 @@ def spread(
             block, Taps(tap, step, ceil_div(depth.window - tap, step), plane, plane_step)
         )
 
-    def compute(block: Block) -> Tensor:
+    def compute(block: Block) -> tf.Tensor:
         if depth.stride == 1:
             return block.as_volume(phase(block, 0))
         woven = tf.concat([phase(block, place)[:, None] for place in range(depth.stride)], 1)
@@ -84,22 +75,24 @@ class Planar:
         self._planes = convolvers.for_window(window.without_depth)
         self._folds = math.prod(window.dilations[1:])
 
-    def forward(self, image: Tensor, kernel: Tensor) -> Tensor:
+    def forward(self, image: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         _, height, width, inputs, outputs = sizes = sizes_of(kernel, 5)
         depth, cost = self._plan(image, sizes)
         joined = tf.reshape(tf.transpose(kernel, [1, 2, 0, 3, 4]), [height, width, -1, outputs])
 
-        def compute(block: Block) -> Tensor:
+        def compute(block: Block) -> tf.Tensor:
             images = _joined_taps(block, image, depth, inputs)
             return block.as_volume(self._planes.forward(images, joined))
 
         return blocks.in_blocks(compute, Span(0, depth.outputs), cost)
 
-    def input_gradient(self, sizes: Sequence[Size], kernel: Tensor, grad: Tensor) -> Tensor:
+    def input_gradient(
+        self, sizes: Sequence[Size], kernel: tf.Tensor, grad: tf.Tensor
+    ) -> tf.Tensor:
         window, height, width, inputs, outputs = kernel_sizes = sizes_of(kernel, 5)
         depth = self._window.axes(sizes, kernel_sizes)[0]
 
-        def backward(block: Block, own: Taps) -> Tensor:
+        def backward(block: Block, own: Taps) -> tf.Tensor:
             grads = _joined(block, grad, own.first_plane, 1, own.plane_step, own.length, outputs)
             chosen = kernel if own.step == 1 else kernel[own.first :: own.step]
             joined = tf.reshape(tf.transpose(chosen, [1, 2, 3, 0, 4]), [height, width, inputs, -1])
@@ -109,11 +102,13 @@ class Planar:
         cost = self._cost([sizes, sizes_of(grad, 5)], [made, 2 * window], grad.dtype)
         return spread(backward, sizes, depth, cost)
 
-    def filter_gradient(self, image: Tensor, sizes: Sequence[Size], grad: Tensor) -> Tensor:
+    def filter_gradient(
+        self, image: tf.Tensor, sizes: Sequence[Size], grad: tf.Tensor
+    ) -> tf.Tensor:
         depth, cost = self._plan(image, sizes)
         window, height, width, inputs, outputs = sizes
 
-        def compute(block: Block) -> Tensor:
+        def compute(block: Block) -> tf.Tensor:
             images = _joined_taps(block, image, depth, inputs)
             grads = block.as_images(block.planes(grad, block.depth))
             joined_sizes = [height, width, window * inputs, outputs]
@@ -123,7 +118,7 @@ class Planar:
         by_tap = tf.reshape(joined, [height, width, window, inputs, outputs])
         return tf.transpose(by_tap, [2, 0, 1, 3, 4])
 
-    def _plan(self, image: Tensor, kernel_sizes: Sequence[Size]) -> tuple[Axis, Cost]:
+    def _plan(self, image: tf.Tensor, kernel_sizes: Sequence[Size]) -> tuple[Axis, Cost]:
         sizes = sizes_of(image, 5)
         axes = self._window.axes(sizes, kernel_sizes)
         result = [sizes[0], *(axis.outputs for axis in axes), kernel_sizes[4]]
@@ -135,14 +130,20 @@ class Planar:
         return Cost(volumes, copies, dtype, self._folds)
 
 
-def _joined_taps(block: Block, image: Tensor, depth: Axis, channels: Size) -> Tensor:
+def _joined_taps(block: Block, image: tf.Tensor, depth: Axis, channels: Size) -> tf.Tensor:
     first = block.depth.first * depth.stride - depth.before
     return _joined(block, image, first, depth.stride, depth.dilation, depth.window, channels)
 
 
 def _joined(
-    block: Block, volume: Tensor, first: Size, step: int, tap_step: int, count: Size, channels: Size
-) -> Tensor:
+    block: Block,
+    volume: tf.Tensor,
+    first: Size,
+    step: int,
+    tap_step: int,
+    count: Size,
+    channels: Size,
+) -> tf.Tensor:
     """Images whose channels are those of the planes `first + row * step + tap * tap_step`."""
     rows, sizes = block.depth.length, block.image_sizes(sizes_of(volume, 5))
     if known(count):

@@ -12,22 +12,17 @@ import tensorflow as tf
 
 from tfmetal_compat.fixes.conv3d import blocks, planar
 from tfmetal_compat.fixes.conv3d.blocks import Block, Cost, Span
-from tfmetal_compat.fixes.conv3d.geometry import (
-    Axis,
-    Size,
-    Tensor,
-    Window,
-    ceil_div,
-    known,
-)
+from tfmetal_compat.fixes.conv3d.geometry import Axis, Window, ceil_div
 from tfmetal_compat.graph import op_defs
+from tfmetal_compat.lowering.sizes import Size, known
+from tfmetal_compat.runtime.rules import Attributes
 
 # TensorFlow's CPU kernel gives a window's gradient to every value this close to its maximum.
 _TIE = 1e-5
 
 
 class Pool:
-    def __init__(self, attrs: dict[str, Any], sizes: Sequence[Size]) -> None:
+    def __init__(self, attrs: Attributes, sizes: Sequence[Size]) -> None:
         self._sizes = sizes
         self._axes = Window.of(attrs).axes(sizes, attrs["ksize"][1:4])
         self._depth = self._axes[0]
@@ -35,23 +30,23 @@ class Pool:
         self._attrs_2d = {name: [1, *attrs[name][2:]] for name in ("ksize", "strides")}
         self._attrs_2d["padding"] = attrs["padding"]
 
-    def maximum(self, image: Tensor) -> Tensor:
-        def compute(block: Block) -> Tensor:
+    def maximum(self, image: tf.Tensor) -> tf.Tensor:
+        def compute(block: Block) -> tf.Tensor:
             planes = _taps(block, image, self._depth, fill=-math.inf)
             return functools.reduce(tf.maximum, [self._pool("MaxPool", block, p) for p in planes])
 
         return self._forward(compute, image.dtype)
 
-    def average(self, image: Tensor) -> Tensor:
-        def compute(block: Block) -> Tensor:
+    def average(self, image: tf.Tensor) -> tf.Tensor:
+        def compute(block: Block) -> tf.Tensor:
             share = self._share(block.depth, image.dtype)
             planes = _taps(block, image, self._depth)
             return tf.add_n([self._pool("AvgPool", block, each) * share for each in planes])
 
         return self._forward(compute, image.dtype)
 
-    def average_gradient(self, grad: Tensor) -> Tensor:
-        def backward(block: Block, taps: planar.Taps) -> Tensor:
+    def average_gradient(self, grad: tf.Tensor) -> tf.Tensor:
+        def backward(block: Block, taps: planar.Taps) -> tf.Tensor:
             starts = [taps.first_plane + tap * taps.plane_step for tap in range(taps.length)]
             planes = [block.planes(shares, Span(start, block.depth.length)) for start in starts]
             inputs = block.image_sizes(self._sizes), block.as_images(tf.add_n(planes))
@@ -61,11 +56,11 @@ class Pool:
         cost = Cost(self._volumes, [3 * self._depth.stride, self._depth.window + 1], grad.dtype)
         return planar.spread(backward, self._sizes, self._depth, cost)
 
-    def maximum_gradient(self, image: Tensor, maxima: Tensor, grad: Tensor) -> Tensor:
+    def maximum_gradient(self, image: tf.Tensor, maxima: tf.Tensor, grad: tf.Tensor) -> tf.Tensor:
         """MaxPoolGrad breaks ties and MaxPool3DGrad does not, so this compares for itself."""
         depth = self._depth
 
-        def compute(block: Block) -> Tensor:
+        def compute(block: Block) -> tf.Tensor:
             values = block.planes(image, block.depth)
             first = (block.depth.first + depth.before) // depth.stride - _overlap(depth) + 1
             windows = Span(first, ceil_div(block.depth.length, depth.stride) + _overlap(depth))
@@ -80,14 +75,14 @@ class Pool:
         cost = Cost(self._volumes * 2, [10, 2, 0, 0], image.dtype)  # It has two of each.
         return blocks.in_blocks(compute, Span(0, depth.size), cost)
 
-    def _forward(self, compute: Any, dtype: tf.DType) -> Tensor:
+    def _forward(self, compute: Any, dtype: tf.DType) -> tf.Tensor:
         cost = Cost(self._volumes, [self._depth.window, 2 * self._depth.window], dtype)
         return blocks.in_blocks(compute, Span(0, self._depth.outputs), cost)
 
-    def _pool(self, op_type: str, block: Block, planes: Tensor) -> Tensor:
+    def _pool(self, op_type: str, block: Block, planes: tf.Tensor) -> tf.Tensor:
         return block.as_volume(op_defs.call(op_type, self._attrs_2d, block.as_images(planes)))
 
-    def _share(self, outputs: Span, dtype: tf.DType) -> Tensor:
+    def _share(self, outputs: Span, dtype: tf.DType) -> tf.Tensor:
         """One over the number of planes that each of these outputs averages; padding is none."""
         depth = self._depth
         if depth.padding == "VALID":
@@ -98,7 +93,7 @@ class Pool:
         return tf.cast(tf.reshape(1 / tf.cast(counts, tf.float32), [-1, 1, 1, 1]), dtype)
 
 
-def _taps(block: Block, volume: Tensor, depth: Axis, fill: float = 0) -> list[Tensor]:
+def _taps(block: Block, volume: tf.Tensor, depth: Axis, fill: float = 0) -> list[tf.Tensor]:
     """For each tap, the planes that the block's outputs read through it."""
     first = block.depth.first * depth.stride - depth.before
     spans = [Span(first + tap, block.depth.length) for tap in range(depth.window)]
@@ -110,7 +105,7 @@ def _overlap(axis: Axis) -> int:
     return ceil_div(axis.window, axis.stride)
 
 
-def _positions(span: Span, axis: Axis) -> tuple[Any, Tensor]:
+def _positions(span: Span, axis: Axis) -> tuple[Any, tf.Tensor]:
     """The span's positions, and the library that computes with them."""
     if known(*span, axis.size):
         return np, np.arange(span.first, span.first + span.length, dtype=np.int32)
@@ -119,7 +114,7 @@ def _positions(span: Span, axis: Axis) -> tuple[Any, Tensor]:
 
 def _covering(
     axis: Axis, span: Span, back: int, offset: Size, dtype: tf.DType
-) -> tuple[Tensor, Tensor]:
+) -> tuple[tf.Tensor, tf.Tensor]:
     """For each position, the `back`-th last window that starts by then, less `offset`, and how
     close to its maximum a value must be: negative if the window does not cover the position.
     """
@@ -132,8 +127,8 @@ def _covering(
 
 
 def _collect(
-    values: Tensor, pair: list[Tensor], choices: list[Any], tie: Tensor, total: Tensor
-) -> Tensor:
+    values: tf.Tensor, pair: list[tf.Tensor], choices: list[Any], tie: tf.Tensor, total: tf.Tensor
+) -> tf.Tensor:
     """Adds to `total` the gradient from each choice of a window along each axis that is left."""
     if not choices:
         maxima, grad = pair

@@ -67,7 +67,10 @@ def filter_gradient(geometry: Geometry, image: Any, kernel_sizes: Any, upstream:
         out_backprop=upstream,
         **geometry.attrs,
     )
-    return tf.reshape(gradient, kernel_sizes)
+    # For an empty batch the kernel leaves its result unset.
+    return tf.where(
+        tf.size(image) > 0, tf.reshape(gradient, kernel_sizes), tf.zeros([], image.dtype)
+    )
 
 
 def _depthwise_sizes(geometry: Geometry, sizes: Any) -> Any:
