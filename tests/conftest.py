@@ -5,6 +5,7 @@
     @pytest.mark.apple                         # the emulator, once for each release of the plugin
     @pytest.mark.apple("1.2.0", NAME="1")      # these releases, and environment variables
 
+With `here=True` a test runs in this process, and starts its own children.
 A test may have both marks. `--apple` selects the runs on the emulator, and no others.
 
 A device is fixed when TensorFlow is imported, and the import takes seconds, so tests with equal
@@ -16,16 +17,20 @@ parameters and the fixtures `tmp_path`, `monkeypatch`, `release` (None on the si
 import importlib.util
 import os
 import signal
+import sys
+import tempfile
 
 import pytest
 
 from tests import support
+from tests.simulator.helpers import TRACE
 from tfmetal_compat._core import settings
 from tfmetal_compat._process import workers
 
 _RELEASES = ("1.2.0", "1.1.0")
 _MAX_WORKERS = 3
 _workers = {}
+_traces = []
 
 
 def pytest_addoption(parser):
@@ -101,6 +106,10 @@ def pytest_pyfunc_call(pyfuncitem):
     mark = pyfuncitem.get_closest_marker("apple" if release else "device")
     if mark is None:
         return None
+    if sys.platform != "linux":
+        pytest.skip("It needs the simulator, which runs on Linux only.")
+    if mark.kwargs.get("here"):
+        return None
     outcome = _worker_for(release, mark.kwargs).call(
         "tests.support:run_test",
         pyfuncitem.module.__name__,
@@ -129,7 +138,8 @@ def _worker_for(release, options):
     worker = _workers.pop(key, None)
     if worker is None:
         env = support.emulated(release, **options) if release else support.simulated(**options)
-        worker = workers.Worker(env)
+        _traces.append(tempfile.NamedTemporaryFile())  # noqa: SIM115
+        worker = workers.Worker({**env, TRACE: _traces[-1].name})
     _workers[key] = worker
     if len(_workers) > _MAX_WORKERS:
         _workers.pop(next(iter(_workers))).close()

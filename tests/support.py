@@ -25,6 +25,8 @@ def simulated(faults=None, **variables):
     """The same on the simulator."""
     from tfmetal_compat import simulator
 
+    if sys.platform != "linux":
+        pytest.skip("It needs the simulator, which runs on Linux only.")
     return {**simulator.environment(faults, base=plain()), **variables}
 
 

@@ -1,11 +1,13 @@
 """TensorFlow helpers for tests that run in the child process."""
 
 import contextlib
+import logging
 
 import numpy as np
 import tensorflow as tf
 
 import tfmetal_compat
+from tfmetal_compat._core import notices
 
 
 def dense_relu(x, activation=tf.nn.relu):
@@ -62,3 +64,17 @@ def all_keras():
     import importlib.util
 
     return [name for name in ("keras", "tf_keras") if importlib.util.find_spec(name)]
+
+
+@contextlib.contextmanager
+def warnings_given():
+    """What the package warns of inside the block, as in a process that has said nothing yet."""
+    warnings = []
+    handler = logging.Handler(logging.WARNING)
+    handler.emit = lambda record: warnings.append(record.getMessage())
+    notices.forget()
+    notices.logger.addHandler(handler)
+    try:
+        yield warnings
+    finally:
+        notices.logger.removeHandler(handler)

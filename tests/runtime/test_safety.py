@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import logging
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,17 +22,13 @@ def rewritten_names():
 @contextlib.contextmanager
 def activations_rules(monkeypatch, *rules):
     """Runs with these rules in place of the real ones, and yields the warnings."""
-    from tfmetal_compat._core import notices
+    from tests.toolbox import warnings_given
     from tfmetal_compat.fixes import activations
 
-    warnings = []
-    handler = logging.Handler(logging.WARNING)
-    handler.emit = lambda record: warnings.append(record.getMessage())
-    monkeypatch.setattr(notices.logger, "handlers", [handler])
-    monkeypatch.setattr(notices, "_said", {})
     monkeypatch.setattr(activations, "HOOKS", activations.HOOKS._replace(rules=lambda: rules))
-    tfmetal_compat.enable(only=["activations"])
-    yield warnings
+    with warnings_given() as warnings:
+        tfmetal_compat.enable(only=["activations"])
+        yield warnings
     tfmetal_compat.disable()
 
 

@@ -1,9 +1,13 @@
 """What the tests of the simulator and of the fixes share."""
 
+import collections
 import contextlib
+import os
 
 from tfmetal_compat import simulator
 from tfmetal_compat._core import settings
+
+TRACE = "TFMETAL_COMPAT_SIM_TRACE"
 
 
 @contextlib.contextmanager
@@ -15,6 +19,15 @@ def faults(*names):
         yield
     finally:
         simulator.set_faults(before)
+
+
+@contextlib.contextmanager
+def launches():
+    """Counts by op what the device launches inside the block, once that ends."""
+    counts = collections.Counter()
+    with open(os.environ[TRACE], "a+") as trace:
+        yield counts
+        counts.update(line.split()[0] for line in trace)
 
 
 def normal(*shape, seed=0):

@@ -34,6 +34,11 @@ def warn(message: str, topic: str = "") -> None:
     _say_once(logging.WARNING, f"warning: {message}", topic or message)
 
 
+def forget() -> None:
+    """Lets each notice be given again."""
+    _said.clear()
+
+
 def _say_once(level: int, message: str, topic: str) -> None:
     token = object()
     if _said.setdefault(topic, token) is token:

@@ -126,8 +126,8 @@ def _is_of_packed_scalars(op: Op) -> bool:
     packed = op.producer(0)
     if packed is None or packed.type != "Pack" or not op.is_sole_consumer(0):
         return False
-    first = packed.producer(0)
-    if first is None or first.type != "All" or not _has_flags_on_gpu(first):
+    parts = filter(None, map(packed.producer, range(packed.attr("N"))))
+    if not any(part.type == "All" and _has_flags_on_gpu(part) for part in parts):
         return False
     return op.output_shape().rank == packed.input_shape(0).rank == 0
 

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from tfmetal_compat.fusion import operations
 from tfmetal_compat.fusion.operations import Operation
-from tfmetal_compat.fusion.steps import Graph, Step, Value
+from tfmetal_compat.fusion.steps import FLOATS, Graph, Step, Value
 from tfmetal_compat.graph.shapes import Shape
 
 MOST_BUFFERS = 30  # Metal binds 31, and one holds the parameters.
@@ -88,6 +88,8 @@ def _joined(operation: Operation, needs: list[_Use]) -> Group | None:
     if len(groups) > MOST_BUFFERS or any(each.device != _device(operation) for each in groups):
         return None
     members = [operation, *(member for each in groups for member in each.operations)]
+    if operation.has_integers and not any(member.result.dtype in FLOATS for member in members):
+        return None  # Such as a loop's condition, which the host needs.
     inputs = {*_buffers(operation), *(value for each in groups for value in each.inputs)}
     buffers = len(inputs - {operation.result}) + is_output + sum(len(g.outputs) for g in groups)
     if len(members) > _MOST_OPERATIONS or buffers > MOST_BUFFERS or not _share_loops(members):
