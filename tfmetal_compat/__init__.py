@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import importlib
 
-from tfmetal_compat._core import settings
+from tfmetal_compat._core import import_hooks, settings
 from tfmetal_compat._core.version import __version__
 from tfmetal_compat.fixes import shim
 from tfmetal_compat.fixes.shim import disable, enable, status
@@ -18,7 +18,12 @@ from tfmetal_compat.fixes.shim import disable, enable, status
 __all__ = ["__version__", "disable", "enable", "status"]
 
 # These need TensorFlow or Keras, so they load on first use.
-_LAZY = {"AdamW": "fixes.adamw", "LegacyAdamW": "fixes.adamw", "StallWatchdog": "runner.stalls"}
+_LAZY = {
+    "AdamW": "fixes.adamw",
+    "LegacyAdamW": "fixes.adamw",
+    "StallWatchdog": "runner.stalls",
+    "migrate": "migration",
+}
 
 
 def __getattr__(name: str) -> object:
@@ -33,6 +38,18 @@ def __dir__() -> list[str]:
     return sorted([*__all__, *_LAZY, "parity"])
 
 
+def _give_reports_a_notebook_view() -> None:
+    from tfmetal_compat.parity.results import Report
+
+    def view(report: Report) -> str:
+        from tfmetal_compat.report import model_sections, parity_html
+
+        return parity_html.fragment(report, model_sections.sections(report))
+
+    Report.notebook_view = view
+
+
+import_hooks.after_import(f"{__name__}.parity.results", _give_reports_a_notebook_view)
 if settings.hides_gpu():
     importlib.import_module(f"{__name__}.runtime.hidden_gpu").hide()
 shim.start()

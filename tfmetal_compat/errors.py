@@ -10,10 +10,11 @@ EXIT_BAD_INPUT = 2
 EXIT_NOTHING_CHECKED = 3
 EXIT_INTERRUPTED = 130
 
-# The source lines and the tags that TensorFlow puts around the cause of an error.
+# The source lines, tags and arguments that TensorFlow and Keras put around the cause of an error.
 _CLUTTER = (
     r"(?ms)^Graph execution error:\n|^Detected at node.*?\n\n(?=\S)|^Node: '.*?'$"
-    r"|\[\[.*?\]\]|\{\{.*?\}\}|\[Op:\S+\]( name: ?$)?|\x1b\[\d+m"
+    r"|\[\[\W*[a-zA-Z].*?\]\]|\{\{.*?\}\}|\[Op:\S+\]( name: ?$)?|\x1b\[\d+m|^in user code:$"
+    r'|\n\s*(Call a|A)rguments received.*|^ +File "[^\n]*(\n {8}[^\n]*)*'
 )
 
 
@@ -35,11 +36,16 @@ class UnavailableError(CompatError, RuntimeError):
     exit_code = EXIT_NOTHING_CHECKED
 
 
-def one_line(error: BaseException | str, limit: int = 300) -> str:
-    """An error or its text, cut to its cause. Only an error of ours goes without its type."""
+def cause_of(error: BaseException | str, limit: int = 400) -> str:
+    """An error's text in one line. Of a long one both ends are kept: either may hold the cause."""
     cause = " ".join(re.sub(_CLUTTER, "", str(error)).split())
-    if len(cause) > limit:
-        cause = cause[: limit - 3] + "..."
+    half = (limit - 5) // 2
+    return cause if len(cause) <= limit else f"{cause[:half]} ... {cause[-half:]}"
+
+
+def one_line(error: BaseException | str, limit: int = 300) -> str:
+    """`cause_of` after the error's type. Only an error of ours goes without it."""
+    cause = cause_of(error, limit)
     if isinstance(error, (str, CompatError)):
         return cause
     return f"{type(error).__name__}: {cause}" if cause else type(error).__name__

@@ -9,7 +9,7 @@ import pytest
 from tests import support
 from tests.doctor import folders
 from tfmetal_compat import cli
-from tfmetal_compat.doctor.results import Report, Verdict
+from tfmetal_compat.doctor.results import Diagnosis, Report
 from tfmetal_compat.report import doctor as views
 
 pytestmark = [pytest.mark.matrix, pytest.mark.no_tensorflow]
@@ -61,14 +61,14 @@ def test_reports_mask_the_home_folder(venv, tmp_path, monkeypatch, capsys):
 def test_a_masked_remedy_still_runs(monkeypatch):
     monkeypatch.setenv("HOME", "/Users/al ice")
     paths = ["/Users/al ice/my env/python", "/Users/al ice2/x"]
-    report = Report({}, {"check": Verdict("error", "", shlex.join(["printf", "%s\n", *paths]))})
+    report = Report({}, {"check": Diagnosis("error", "", shlex.join(["printf", "%s\n", *paths]))})
     remedy = views.as_json(report)["checks"][0]["remedy"]
     assert "~/" in remedy
     assert subprocess.check_output(remedy, shell=True, text=True).splitlines() == paths
 
 
 def test_a_users_text_stays_text_in_markdown():
-    report = Report({}, {"check": Verdict("error", "a|b <img src=x> `c` __d__\n\x1b[2J")})
+    report = Report({}, {"check": Diagnosis("error", "a|b <img src=x> `c` __d__\n\x1b[2J")})
     row = views.as_markdown(report).splitlines()[-1]
     assert row == r"| check | **error** | a\|b &lt;img src=x> \`c\` \_\_d\_\_ \\x1b\[2J |"
 

@@ -131,7 +131,20 @@ def assert_trains_as_the_cpu(*arguments, tolerance=2e-3):
 
 @pytest.mark.device
 @pytest.mark.parametrize(
-    "name", ["sgd", "rmsprop", "adam", "adamw", "adagrad", "adadelta", "adamax", "nadam", "ftrl", "adafactor", "lion"]
+    "name",
+    [
+        "sgd",
+        "rmsprop",
+        "adam",
+        "adamw",
+        "adagrad",
+        "adadelta",
+        "adamax",
+        "nadam",
+        "ftrl",
+        "adafactor",
+        "lion",
+    ],
 )
 def test_after_100_steps_the_weights_are_the_cpus(name):
     from tests.generated import models

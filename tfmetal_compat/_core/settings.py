@@ -13,6 +13,8 @@ CACHE = "TFMETAL_COMPAT_CACHE"
 DEVICE = "TFMETAL_COMPAT_DEVICE"
 # Set by the simulator's launcher, to the faults that are on or to "none".
 SIMULATED_FAULTS = "TFMETAL_COMPAT_SIM_FAULTS"
+# Set by the emulator's launcher, to the release of Apple's plugin that it runs.
+EMULATED = "TFMETAL_COMPAT_EMULATED"
 # With the mode "off" in a child of ours: it still gets the fixes that TensorFlow needs to run.
 RAW = "_TFMETAL_COMPAT_RAW"
 # Apple's switch for its graph pass, and the mark that it was we who set it.
@@ -56,9 +58,9 @@ def skipped_fixes() -> list[str]:
     return split_names(os.environ.get(SKIP, ""))
 
 
-def simulated_faults() -> list[str] | None:
-    """The simulator's faults in this process, or None outside the simulator."""
-    value = os.environ.get(SIMULATED_FAULTS)
+def simulated_faults(env: Mapping[str, str] = os.environ) -> list[str] | None:
+    """The simulator's faults, or None outside the simulator."""
+    value = env.get(SIMULATED_FAULTS)
     if value is None:
         return None
     return sorted(name for name in split_names(value) if name != "none")

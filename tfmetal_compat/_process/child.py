@@ -7,7 +7,6 @@ import importlib
 import os
 import pickle
 import queue
-import resource
 import signal
 import threading
 import traceback
@@ -15,6 +14,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
+from tfmetal_compat._process import crash_reports
 from tfmetal_compat.errors import CompatError
 
 # The kinds of message to the parent.
@@ -47,7 +47,7 @@ def resolve(function: str) -> Callable[..., Any]:
 
 def serve(request_descriptor: int, reply_descriptor: int) -> None:
     global _parent
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Crashes are expected here.
+    crash_reports.suppress()  # Crashes are expected here.
     for descriptor in (request_descriptor, reply_descriptor):
         os.set_inheritable(descriptor, False)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()

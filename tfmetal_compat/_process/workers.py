@@ -20,7 +20,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from tfmetal_compat._process import child
+from tfmetal_compat._process import child, crash_reports
 
 _PACKAGE_PARENT = str(Path(__file__).resolve().parents[2])
 _OUTPUT_TAIL_BYTES = 16_000
@@ -51,6 +51,12 @@ class Startup(NamedTuple):
     function: str
     arguments: tuple[object, ...] = ()
     timeout: float | None = 180
+
+
+class TimeLimit(NamedTuple):
+    """Returned by `on_event`, it replaces the call's `timeout` from then on."""
+
+    seconds: float | None
 
 
 def python_command(code: str, *arguments: str) -> list[str]:
@@ -136,8 +142,8 @@ class Worker:
                 kind, content = self._receive(None if pauses else timeout)
                 if kind == child.EVENT:
                     last_event = content
-                    if on_event is not None:
-                        on_event(content)
+                    answer = on_event and on_event(content)
+                    timeout = answer.seconds if isinstance(answer, TimeLimit) else timeout
                 elif kind in (child.PAUSE, child.RESUME):
                     pauses += 1 if kind == child.PAUSE else -1
                 else:
@@ -161,7 +167,7 @@ class Worker:
         except (EOFError, OSError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
-            ending = describe_exit(self._process.returncode or 0)
+            ending = describe_exit(crash_reports.as_signal(self._process.returncode or 0))
             return child.REPLY, ("crash", None, f"the process {ending}", None)
 
     def kill(self) -> None:

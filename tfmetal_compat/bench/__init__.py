@@ -1,1 +1,1 @@
-"""Times one model on the CPU and on the GPU, and says which to use."""
+"""Times one model, or a script, on the CPU and on the GPU, and says which to use."""

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from tfmetal_compat.bench.results import CPU, GPU, TASKS, Benchmark, Row
+from tfmetal_compat.bench.results import (
+    CPU,
+    FIXED,
+    GPU,
+    RAW,
+    TASKS,
+    Benchmark,
+    Row,
+    ScriptBenchmark,
+)
 from tfmetal_compat.parity.model.results import listed
 
-_CLEAR = 1.1  # A smaller ratio is no reason to change anything.
 _VERBS = {"train": "Train", "predict": "Predict"}
 _SIMULATED = (
     "No advice: this device is a simulator that runs on the CPU, so its timings say nothing about "
     "a GPU. Run this command on your Mac."
 )
-_HIDE_THE_GPU = (
-    'To use the CPU, call tf.config.set_visible_devices([], "GPU") before you build the model.'
-)
+_HIDE_THE_GPU = "To use the CPU, start your script with `tfmetal-compat run --cpu SCRIPT`."
 
 
 def advise(benchmark: Benchmark) -> list[str]:
@@ -35,11 +41,32 @@ def advise(benchmark: Benchmark) -> list[str]:
     return lines
 
 
+def advise_script(benchmark: ScriptBenchmark, script: str) -> list[str]:
+    """The raw GPU is never advised: its results may be wrong."""
+    commands = {CPU: f"tfmetal-compat run --cpu {script}", FIXED: f"tfmetal-compat run {script}"}
+    if benchmark.simulated:
+        return [f"{_SIMULATED} It then chooses between:", *(f"  {c}" for c in commands.values())]
+    cpu, gpu, raw = map(benchmark.timings.get, (CPU, FIXED, RAW))
+    if cpu is None and gpu is None:
+        return []
+    if gpu is None or cpu is None:
+        choice, reason = CPU if gpu is None else FIXED, "the script did not run on the other"
+    elif cpu.beats(gpu):
+        choice, reason = CPU, f"it is {gpu.median / cpu.median:.1f} times as fast"
+    elif gpu.beats(cpu):
+        choice, reason = FIXED, f"it is {cpu.median / gpu.median:.1f} times as fast"
+    else:
+        choice, reason = CPU, "the GPU is not clearly faster"
+    device = "the CPU" if choice == CPU else "the GPU with the fixes"
+    lines = [f"Use {device}: {reason}.", f"  {commands[choice]}"]
+    if raw and gpu and raw.beats(gpu):
+        lines.append(f"The raw GPU may be wrong: see `tfmetal-compat parity-check {script}`.")
+    return lines
+
+
 def _winner(row: Row) -> str | None:
-    """A device wins if it is clearly faster and the middle halves of the runs do not overlap."""
     fast, slow = sorted((CPU, GPU), key=lambda device: row.timings[device].median)
-    ahead, behind = row.timings[fast], row.timings[slow]
-    return fast if behind.median >= _CLEAR * ahead.median and ahead.high < behind.low else None
+    return fast if row.timings[fast].beats(row.timings[slow]) else None
 
 
 def _sentence(task: str, winner: str | None, rows: list[Row]) -> str:

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat.bench.results import Benchmark, Timing
+from tfmetal_compat.bench.results import FEWEST_RUNS, MOST_RUNS, WARM_UP_RUNS, Benchmark, Timing
+from tfmetal_compat.errors import cause_of
 from tfmetal_compat.fixes import shim
 from tfmetal_compat.graph import devices, recording
 from tfmetal_compat.install import environment
@@ -20,11 +21,9 @@ from tfmetal_compat.models import loading
 from tfmetal_compat.models.source import Source
 from tfmetal_compat.models.tracing import Traces
 from tfmetal_compat.parity.model import placement
-from tfmetal_compat.parity.model.examiner import require_gpu
+from tfmetal_compat.parity.model.program_check import require_gpu
 from tfmetal_compat.parity.model.results import Fallback
 
-_WARM_UP_RUNS = 3
-_FEWEST_RUNS, _MOST_RUNS = 5, 1000
 _loaded: dict[str, Any] = {}
 
 
@@ -52,7 +51,7 @@ def measure(task: str, batch_size: int, seconds: float) -> tuple[Timing, list[Fa
     try:
         return _measure(task, batch_size, seconds)
     except tf.errors.OpError as error:
-        raise RuntimeError(loading.one_line(error)) from None
+        raise RuntimeError(cause_of(error)) from None
 
 
 def _measure(task: str, batch_size: int, seconds: float) -> tuple[Timing, list[Fallback]] | None:
@@ -62,16 +61,15 @@ def _measure(task: str, batch_size: int, seconds: float) -> tuple[Timing, list[F
         return None
     with recording.record() as run:
         step()
-    for _ in range(_WARM_UP_RUNS - 1):
+    for _ in range(WARM_UP_RUNS - 1):
         step()
     times: list[float] = []
-    while len(times) < _FEWEST_RUNS or (sum(times) < seconds and len(times) < _MOST_RUNS):
+    while len(times) < FEWEST_RUNS or (sum(times) < seconds and len(times) < MOST_RUNS):
         start = time.perf_counter()
         step()
         times.append(time.perf_counter() - start)
-    median, low, high = map(float, np.quantile(times, [0.5, 0.25, 0.75]))
     copies = placement.fallbacks([placement.Placement(run.nodes)], traces.subject.layer_names)
-    return Timing(median, low, high, len(times)), copies
+    return Timing.of(times), copies
 
 
 @functools.lru_cache(maxsize=1)

@@ -17,9 +17,11 @@ COMMANDS = {
     "demo": "show the reported failures without and with the import",
     "run": "run a script, a module or a command with the fixes on",
     "autoload": "turn the fixes on for every process of this environment",
-    "parity-check": "compare the GPU with the CPU, op by op or on one model",
+    "parity-check": "compare the GPU with the CPU: op by op, on a model or on a script",
     "doctor": "say why this environment does not work, and how to fix it",
-    "bench": "say whether the GPU or the CPU runs a model faster",
+    "bench": "say whether the GPU or the CPU runs a script or a model faster",
+    "migrate": "rewrite a model that was trained on the faulty GPU, for any machine",
+    "mac-report": "say which of the plugin's faults this Mac has, for an issue",
 }
 
 _EPILOG = """\
@@ -51,7 +53,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(words: list[str]) -> int:
     parser = _parser(words[0] if words else None)
-    arguments = parser.parse_args(words)
+    cut = words.index("--") if "--" in words else 0
+    has_script = words[:1] != ["run"] and any(word.lower().endswith(".py") for word in words[:cut])
+    arguments = parser.parse_args(words[:cut] if has_script else words)
+    arguments.script_arguments = words[cut + 1 :] if has_script else []
     if arguments.command is None:
         parser.print_help(sys.stderr)
         return EXIT_BAD_INPUT

@@ -14,7 +14,7 @@ from tfmetal_compat.cli import options
 from tfmetal_compat.doctor import logs
 from tfmetal_compat.doctor.examine import examine
 from tfmetal_compat.doctor.explain import explain
-from tfmetal_compat.doctor.results import Report, Verdict
+from tfmetal_compat.doctor.results import Diagnosis, Report
 from tfmetal_compat.doctor.subject import TIMEOUT, Subject
 from tfmetal_compat.errors import InputError
 from tfmetal_compat.install import environment
@@ -113,7 +113,7 @@ def _explain(source: str, quiet: bool) -> Report:
     if not quiet:
         nothing = "No known error in this text. `tfmetal-compat doctor` checks the environment.\n"
         print(explanations.as_text(findings) or nothing, end="", flush=True)
-    checks = {f.name: Verdict("error", f'"{f.evidence}": {f.cause}', f.remedy) for f in findings}
+    checks = {f.name: Diagnosis("error", f'"{f.evidence}": {f.cause}', f.remedy) for f in findings}
     return Report(environment.describe(), checks)
 
 

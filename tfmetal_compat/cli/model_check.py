@@ -5,15 +5,13 @@ from __future__ import annotations
 import argparse
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
 
-from tfmetal_compat._core import settings
 from tfmetal_compat.cli import model_options
 from tfmetal_compat.install import environment
 from tfmetal_compat.parity.model.results import ModelReport
 
 
-def add_arguments(group: Any) -> None:
+def add_arguments(group: argparse._ActionsContainer) -> None:
     model_options.add_arguments(group)
     group.add_argument(
         "--batch-size",
@@ -25,7 +23,7 @@ def add_arguments(group: Any) -> None:
         "--steps",
         metavar="N",
         type=functools.partial(model_options.count, least=0),
-        help="training steps to compare (default: 3, or 1 with --quick)",
+        help="training steps to compare (default: 3, or 1 with --quick); a script stops there",
     )
 
 
@@ -51,9 +49,7 @@ def check(
             progress=progress,
         )
     except KeyboardInterrupt:
-        facts = environment.describe()
-        if settings.SIMULATED_FAULTS in env:
-            facts["simulated_faults"] = settings.split_names(env[settings.SIMULATED_FAULTS])
+        facts = environment.describe(env)
         return ModelReport(
             subject=arguments.model, environment=facts, with_fixes=with_fixes, interrupted=True
         )

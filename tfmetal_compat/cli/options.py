@@ -5,9 +5,12 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+from collections.abc import Iterable
 
 from tfmetal_compat._core import files, settings
 from tfmetal_compat.errors import EXIT_BAD_INPUT, CompatError, InputError
+
+MODEL_OPTIONS = ("data", "labels", "input_shape", "custom_objects", "allow_code", "max_unpacked")
 
 
 def add_simulator_options(parser: argparse.ArgumentParser) -> None:
@@ -63,6 +66,30 @@ def whole_number(text: str) -> int:
 def model_inputs(arguments: argparse.Namespace) -> list[str | None]:
     """The files that a command with a model reads."""
     return [arguments.model, arguments.data, arguments.labels, *(arguments.custom_objects or ())]
+
+
+def script_words(arguments: argparse.Namespace, *model_only: str) -> list[str]:
+    """The script and its own arguments. Empty if the command names a model, or nothing."""
+    if not str(arguments.model).lower().endswith(".py"):
+        if arguments.script_arguments:
+            raise InputError("What follows `--` goes to a script, and none was named.")
+        return []
+    refuse(
+        arguments,
+        [*MODEL_OPTIONS, *model_only],
+        "is for a model. A script's own options follow `--`",
+    )
+    path = files.expanded(arguments.model)
+    if not path.is_file():
+        raise InputError(f"The script {path} does not exist.")
+    return [str(path), *arguments.script_arguments]
+
+
+def refuse(arguments: argparse.Namespace, names: Iterable[str], reason: str) -> None:
+    """An option that would be ignored is an error."""
+    for name in names:
+        if getattr(arguments, name) not in (None, False, []):
+            raise InputError(f"--{name.replace('_', '-')} {reason}.")
 
 
 def add_json_option(parser: argparse._ActionsContainer) -> None:

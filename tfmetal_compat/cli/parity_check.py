@@ -1,11 +1,14 @@
-"""Compares the GPU with the CPU, op by op or on one model, and names what it computes wrongly."""
+"""Compares the GPU with the CPU, and names what it computes wrongly.
+
+It checks a script as it runs, a saved model, or by default every op of the GPU.
+"""
 
 from __future__ import annotations
 
 import argparse
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,28 +19,30 @@ from tfmetal_compat.cli import model_check, options
 from tfmetal_compat.errors import EXIT_OK, InputError
 from tfmetal_compat.fixes import culprit_record
 from tfmetal_compat.install import environment
+from tfmetal_compat.parity.repairing import repair
 from tfmetal_compat.parity.results import SCHEMA, Report
 from tfmetal_compat.report import model_sections, output, parity_html, parity_junit, parity_terminal
 
 EXAMPLES = """\
 examples:
+  tfmetal-compat parity-check train.py --steps 100 -- --epochs 3
   tfmetal-compat parity-check --quick
   tfmetal-compat parity-check --op Conv2D --op Relu --html report.html
   tfmetal-compat parity-check --fix
   tfmetal-compat parity-check model.keras --data x.npy
   tfmetal-compat parity-check --simulate --faults scale:Exp --op Exp"""
 
-_FIX_ROUNDS = 3  # One culprit can hide another, and a route can prove too mild.
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", nargs="?", metavar="MODEL", help="check this model, not the op suite")
+    add("model", nargs="?", metavar="SCRIPT.py | MODEL", help="check this, not the op suite")
     add("--op", action="append", default=[], metavar="NAME", help="check this op; may be repeated")
     add("--quick", action="store_true", help="float32 alone, and every reported fault")
     add("--with-fixes", action="store_true", help="check what a script gets after the import")
-    add("--seed", type=_seed, default=0, help="for the inputs (default: 0)")
-    add("--timeout", type=_seconds, metavar="SECONDS", help="for one op's case (default: 20)")
+    add("--seed", type=options.whole_number, default=0, help="for the inputs (default: 0)")
+    add(
+        "--timeout", type=options.seconds, metavar="SECONDS", help="for one op's case (default: 20)"
+    )
     options.add_simulator_options(parser)
 
     add = parser.add_argument_group("repair").add_mutually_exclusive_group().add_argument
@@ -61,6 +66,10 @@ def run(arguments: argparse.Namespace) -> int:
         output.check_destinations([str(arguments.reproductions / ".new")])
     if arguments.model is not None and arguments.op:
         raise InputError("--op chooses from the op suite, so it cannot go with MODEL.")
+    if arguments.model is None:
+        reason = "needs a model, as in `parity-check model.keras --data x.npy`"
+        options.refuse(arguments, [*options.MODEL_OPTIONS, "batch_size", "steps"], reason)
+    script = options.script_words(arguments, "batch_size")
     screen = output.console(stderr="-" in paths)
     if arguments.list_record or arguments.clear_record:
         return _manage_record(arguments, screen)
@@ -71,19 +80,34 @@ def run(arguments: argparse.Namespace) -> int:
         selection.cases_for(_ops(arguments))
     env = options.device_environment(arguments)
 
-    def check(with_fixes: bool, recorded: Sequence[culprit_record.Entry] = ()) -> Report:
-        report = _check(arguments, env, with_fixes)
+    def check(with_fixes: bool) -> Report:
+        if not script:
+            return _check(arguments, env, with_fixes)
+        from tfmetal_compat.runner import script_check
+
+        return script_check.check(
+            script, env, with_fixes=with_fixes, steps=arguments.steps, output_to_errors="-" in paths
+        )
+
+    def show(latest: Report) -> None:
+        nonlocal report
+        report = latest
         if arguments.fix:
-            report.extra["recorded"] = [asdict(entry) for entry in recorded]
+            report.extra.setdefault("recorded", [])
         parity_terminal.show(report, screen, model_sections.sections(report))
         if arguments.reproductions:
             _write_reproductions(report, arguments.reproductions, screen)
-        return report
+
+    def show_record(entries: Sequence[culprit_record.Entry]) -> None:
+        screen.print("\nRecorded for this environment:", style="bold")
+        parity_terminal.show_entries(entries, screen)
+        screen.print()
 
     report = check(arguments.with_fixes)
     try:
+        show(report)
         if arguments.fix:
-            report = _repair(report, env, check, screen)
+            repair(report, lambda: check(True), env=env, on_record=show_record, on_report=show)
     finally:
         _write_reports(report, arguments)
     return report.exit_code
@@ -107,32 +131,13 @@ def _check(arguments: argparse.Namespace, env: Mapping[str, str], with_fixes: bo
         )
 
 
-def _repair(
-    report: Report, env: Mapping[str, str], check: Callable[..., Report], screen: Console
-) -> Report:
-    before = None
-    for _ in range(_FIX_ROUNDS):
-        if report.interrupted or not report.culprits:
-            break
-        entries = culprit_record.add(report, env)
-        routes = [(entry.ops, entry.route) for entry in entries]
-        if routes == before:
-            break
-        before = routes
-        screen.print("\nRecorded for this environment:", style="bold")
-        parity_terminal.show_entries(entries, screen)
-        screen.print()
-        report = check(True, entries)
-    return report
-
-
 def _manage_record(arguments: argparse.Namespace, screen: Console) -> int:
     env = options.device_environment(arguments)
     records = culprit_record.in_environment(env, "clear" if arguments.clear_record else "records")
     if not records:
         screen.print("Nothing is recorded for this environment.")
     for each in records:
-        state = "Cleared" if arguments.clear_record else "In force" if each.applies else "Lapsed"
+        state = "Cleared" if arguments.clear_record else "In force" if each.applies else "Expired"
         made_on = f"TensorFlow {each.identity.get('tensorflow')} on {each.identity.get('chip')}"
         if each.identity.get("simulated"):
             made_on += f", SIMULATED with the faults {each.identity.get('simulated_faults')}"
@@ -177,19 +182,3 @@ def _ops(arguments: argparse.Namespace) -> list[str]:
 
 def _folder(text: str) -> Path:
     return Path(options.report_path(str(Path(text, "reproduce.py")))).parent
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
-    return int(text)
-
-
-def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = 0
-    if not 0 < seconds < 1e6:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
-    return seconds

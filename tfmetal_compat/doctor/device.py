@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from tfmetal_compat._core import settings
 from tfmetal_compat._process import workers
-from tfmetal_compat.doctor import trials
+from tfmetal_compat.doctor import child
 from tfmetal_compat.doctor.explain import explain
-from tfmetal_compat.doctor.results import Verdict
+from tfmetal_compat.doctor.results import Diagnosis
 from tfmetal_compat.doctor.subject import Subject
 from tfmetal_compat.install import environment, remedies
 from tfmetal_compat.install.sites import Plugin
 
-_NO_TENSORFLOW = Verdict("skipped", "TensorFlow is not installed.")
-_NEEDS_A_GPU = Verdict("skipped", "It needs a GPU that runs an op.")
+_NO_TENSORFLOW = Diagnosis("skipped", "TensorFlow is not installed.")
+_NEEDS_A_GPU = Diagnosis("skipped", "It needs a GPU that runs an op.")
 _INSTALL_COMPILER = "xcode-select --install"
 # Any other fault goes to the CPU once the parity checker has recorded it.
 _CURED_BY_THE_IMPORT = frozenset(
@@ -43,47 +43,51 @@ class _Fixed(NamedTuple):
     routed: workers.Outcome | None = None
 
 
-def imports(subject: Subject) -> Verdict:
+def imports(subject: Subject) -> Diagnosis:
     stock = subject.shared(_stock)
     if stock is None:
         return _NO_TENSORFLOW
     outcome = stock.imported
     if outcome.ok:
-        return Verdict("ok", f"TensorFlow {outcome.value} imports.")
+        return Diagnosis("ok", f"TensorFlow {outcome.value} imports.")
     message = f"`import tensorflow` fails: {_first_line(outcome.message)}"
     if outcome.status == "timeout":
-        return Verdict("error", message, _with_more_time(subject))
+        return Diagnosis("error", message, _with_more_time(subject))
     text = f"{outcome.output}\n{outcome.message}"
     causes = " ".join(finding.cause for finding in explain(text)[:1])
-    return Verdict("error", f"{message} {causes}".strip(), _import_remedy(subject, text))
+    return Diagnosis("error", f"{message} {causes}".strip(), _import_remedy(subject, text))
 
 
-def gpu(subject: Subject) -> Verdict:
+def gpu(subject: Subject) -> Diagnosis:
     stock = subject.shared(_stock)
     if stock is None or stock.listed is None:
-        return Verdict("skipped", "It needs a TensorFlow that imports.")
+        return Diagnosis("skipped", "It needs a TensorFlow that imports.")
     inventory = subject.inventory
     plugin = inventory.plugin
     remedy = (
         remedies.loadable_plugin(inventory, plugin) if plugin else remedies.working_pair(inventory)
     )
     if not stock.listed.ok:
-        return Verdict("error", f"Listing GPUs fails: {_first_line(stock.listed.message)}", remedy)
+        return Diagnosis(
+            "error", f"Listing GPUs fails: {_first_line(stock.listed.message)}", remedy
+        )
     if stock.ran is None:
         if plugin:
-            return Verdict("error", "The plugin is installed, yet TensorFlow lists no GPU.", remedy)
+            return Diagnosis(
+                "error", "The plugin is installed, yet TensorFlow lists no GPU.", remedy
+            )
         if subject.is_for_mac:
-            return Verdict("warning", "TensorFlow lists no GPU.", remedy)
+            return Diagnosis("warning", "TensorFlow lists no GPU.", remedy)
         message = "TensorFlow lists no GPU. This is not a Mac, but the simulator can stand in."
-        return Verdict("warning", message, "tfmetal-compat doctor --simulate")
+        return Diagnosis("warning", message, "tfmetal-compat doctor --simulate")
     if stock.ran.ok and stock.ran.value.device:
-        return Verdict("ok", f"The GPU ({stock.ran.value.device}) is listed and runs an op.")
+        return Diagnosis("ok", f"The GPU ({stock.ran.value.device}) is listed and runs an op.")
     problem = stock.ran.value.problem if stock.ran.ok else _first_line(stock.ran.message)
     message = f"The GPU is listed, but fails at its first op: {problem}"
-    return Verdict("error", message, _parity_check(subject, "--op MatMul"))
+    return Diagnosis("error", message, _parity_check(subject, "--op MatMul"))
 
 
-def fixes(subject: Subject) -> Verdict:
+def fixes(subject: Subject) -> Diagnosis:
     fixed = subject.shared(_with_fixes)
     if fixed is None:
         return _NO_TENSORFLOW
@@ -91,10 +95,12 @@ def fixes(subject: Subject) -> Verdict:
         if not _works(subject):
             return _NEEDS_A_GPU
         message = f"TensorFlow fails only with the fixes on: {_first_line(fixed.started.message)}"
-        return Verdict("error", message, f"export {settings.MODE}=off")
+        return Diagnosis("error", message, f"export {settings.MODE}=off")
     status = fixed.routed.value[0] if fixed.routed and fixed.routed.ok else fixed.started.value
     if not status["enabled"]:
-        return Verdict("warning", f"{settings.MODE} turns every fix off.", f"unset {settings.MODE}")
+        return Diagnosis(
+            "warning", f"{settings.MODE} turns every fix off.", f"unset {settings.MODE}"
+        )
     active = status["active"]
     message = f"These apply: {', '.join(active)}." if active else "None applies here."
     if "plugin-guard" in active and not status["metal_device"]:
@@ -102,34 +108,36 @@ def fixes(subject: Subject) -> Verdict:
     skipped = [name for name, fix in status["fixes"].items() if fix["state"] == "off: skipped"]
     if skipped:
         message += f" {settings.SKIP} leaves out: {', '.join(skipped)}."
-    return Verdict("ok", message)
+    return Diagnosis("ok", message)
 
 
-def kernel_route(subject: Subject) -> Verdict:
+def kernel_route(subject: Subject) -> Diagnosis:
     fixed = subject.shared(_with_fixes)
     if fixed is None or fixed.routed is None:
         routes = _routes(fixed.started.value) if fixed and fixed.started.ok else ""
-        return Verdict("ok", routes) if routes else Verdict("skipped", "No fix here has a route.")
+        return (
+            Diagnosis("ok", routes) if routes else Diagnosis("skipped", "No fix here has a route.")
+        )
     outcome = fixed.routed
     if not outcome.ok and not _works(subject):
         return _NEEDS_A_GPU
     if outcome.status == "timeout":
         message = f"The one-time test of the routes gave {outcome.message}."
-        return Verdict("warning", message, _with_more_time(subject))
+        return Diagnosis("warning", message, _with_more_time(subject))
     if not outcome.ok:
         message = f"With the fixes on, a dense layer fails: {_first_line(outcome.message)}"
-        return Verdict("error", message, _parity_check(subject, "--fix"))
+        return Diagnosis("error", message, _parity_check(subject, "--fix"))
     status, is_right = outcome.value
     message = _routes(status)
     if not is_right:
         message = f"With the fixes on, a dense layer with a ReLU is still wrong. {message}"
-        return Verdict("error", message.strip(), _parity_check(subject, "--fix"))
+        return Diagnosis("error", message.strip(), _parity_check(subject, "--fix"))
     if _INSTALL_COMPILER in message:
-        return Verdict("warning", message, _INSTALL_COMPILER)
-    return Verdict("ok", message or "A dense layer with a ReLU is right.")
+        return Diagnosis("warning", message, _INSTALL_COMPILER)
+    return Diagnosis("ok", message or "A dense layer with a ReLU is right.")
 
 
-def known_faults(subject: Subject) -> Verdict:
+def known_faults(subject: Subject) -> Diagnosis:
     if not _works(subject):
         return _NEEDS_A_GPU
     from tfmetal_compat.parity.ops import reported
@@ -140,13 +148,13 @@ def known_faults(subject: Subject) -> Verdict:
     note = f" Not checked: {', '.join(unchecked)}." if unchecked else ""
     if not present:
         if len(unchecked) == len(findings):
-            return Verdict("skipped", note.strip())
-        return Verdict("ok", f"None of the reported faults shows on this GPU.{note}")
+            return Diagnosis("skipped", note.strip())
+        return Diagnosis("ok", f"None of the reported faults shows on this GPU.{note}")
     remedy = f"tfmetal-compat run{_simulator_options(subject)} SCRIPT  # or: import tfmetal_compat"
     if not _CURED_BY_THE_IMPORT.issuperset(present):
         remedy = f"{_parity_check(subject, '--fix')} && {remedy}"
     listed = " ".join(f"{reported.REPORTED[name]}." for name in present)
-    return Verdict("warning", f"Without the fixes: {listed}{note}", remedy)
+    return Diagnosis("warning", f"Without the fixes: {listed}{note}", remedy)
 
 
 def _routes(status: dict[str, Any]) -> str:
@@ -184,8 +192,8 @@ def _with_fixes(subject: Subject) -> _Fixed | None:
         return _Fixed(started, _call(subject, worker, "status_after_a_dense_layer"))
 
 
-def _call(subject: Subject, worker: workers.Worker, trial: str) -> workers.Outcome:
-    return worker.call(f"{trials.__name__}:{trial}", timeout=subject.timeout)
+def _call(subject: Subject, worker: workers.Worker, function: str) -> workers.Outcome:
+    return worker.call(f"{child.__name__}:{function}", timeout=subject.timeout)
 
 
 def _with_more_time(subject: Subject) -> str:

@@ -8,13 +8,13 @@ from concurrent.futures import Future
 from typing import Literal, NamedTuple
 
 from tfmetal_compat.doctor import device, frameworks, packages, plugin, system, variables
-from tfmetal_compat.doctor.results import Verdict
+from tfmetal_compat.doctor.results import Diagnosis
 from tfmetal_compat.doctor.subject import Subject
 
 
 class Check(NamedTuple):
     name: str
-    run: Callable[[Subject], Verdict]
+    run: Callable[[Subject], Diagnosis]
     needs: Literal["files", "machine", "child"] = "files"
 
 
@@ -42,7 +42,7 @@ CHECKS = (
 )
 
 
-def examine(subject: Subject, *, quick: bool = False) -> Iterator[tuple[str, Verdict]]:
+def examine(subject: Subject, *, quick: bool = False) -> Iterator[tuple[str, Diagnosis]]:
     """Each check's name and verdict, in order and as soon as it is known.
 
     With `quick`, no child process is started.
@@ -50,27 +50,27 @@ def examine(subject: Subject, *, quick: bool = False) -> Iterator[tuple[str, Ver
     started = {}
     for check in CHECKS:
         if subject.is_files_only and check.needs != "files":
-            yield check.name, Verdict("skipped", "Files alone do not tell.")
+            yield check.name, Diagnosis("skipped", "Files alone do not tell.")
         elif check.needs != "child":
             yield check.name, _run(check, subject)
         elif quick:
-            yield check.name, Verdict("skipped", "It needs a child process.")
+            yield check.name, Diagnosis("skipped", "It needs a child process.")
         else:
             started[check.name] = _start(check, subject)
     for name, future in started.items():
         yield name, future.result()
 
 
-def _start(check: Check, subject: Subject) -> Future[Verdict]:
+def _start(check: Check, subject: Subject) -> Future[Diagnosis]:
     # Not an executor: Ctrl-C would have to wait for its threads. The children end with us.
-    future: Future[Verdict] = Future()
+    future: Future[Diagnosis] = Future()
     threading.Thread(target=lambda: future.set_result(_run(check, subject)), daemon=True).start()
     return future
 
 
-def _run(check: Check, subject: Subject) -> Verdict:
+def _run(check: Check, subject: Subject) -> Diagnosis:
     try:
         return check.run(subject)
     except Exception as error:
         message = f"The check itself crashed: {type(error).__name__}: {error}"
-        return Verdict("error", message, "tfmetal-compat doctor --markdown  # for a bug report")
+        return Diagnosis("error", message, "tfmetal-compat doctor --markdown  # for a bug report")

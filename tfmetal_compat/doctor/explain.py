@@ -8,7 +8,7 @@ from tfmetal_compat.doctor import logs
 from tfmetal_compat.doctor.signatures import Signature, signatures
 
 
-class Finding(NamedTuple):
+class Explanation(NamedTuple):
     name: str
     evidence: str  # The message that was recognized.
     cause: str
@@ -16,7 +16,7 @@ class Finding(NamedTuple):
     fix: str  # The fix that cures it, if one does.
 
 
-def explain(text: str | bytes, *, fixes_on: bool = False) -> list[Finding]:
+def explain(text: str | bytes, *, fixes_on: bool = False) -> list[Explanation]:
     """One finding for each known error in the text.
 
     Pass `fixes_on` if the text comes from a run that already had the import.
@@ -28,7 +28,7 @@ def explain(text: str | bytes, *, fixes_on: bool = False) -> list[Finding]:
 
     # Other libraries that link to TensorFlow fail with the very words that the plugin does.
     another_library = first_of("Error: dlopen") and not first_of("libmetal", "tensorflow-plugins")
-    found: dict[str, Finding] = {}
+    found: dict[str, Explanation] = {}
     for signature in signatures():
         name = signature.name
         if name in found or (another_library and name == "plugin-version"):
@@ -36,7 +36,7 @@ def explain(text: str | bytes, *, fixes_on: bool = False) -> list[Finding]:
         evidence = first_of(*signature.phrases)
         if evidence and (not signature.beside or first_of(*signature.beside)):
             remedy = _remedy(signature, fixes_on)
-            found[name] = Finding(name, evidence, signature.cause, remedy, signature.fix)
+            found[name] = Explanation(name, evidence, signature.cause, remedy, signature.fix)
             # A later, more general signature must not claim the same words.
             for phrase in signature.phrases:
                 squeezed = squeezed.replace(logs.squeeze(phrase), " ")

@@ -7,13 +7,13 @@ import contextlib
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from tfmetal_compat.doctor.results import Verdict
+from tfmetal_compat.doctor.results import Diagnosis
 from tfmetal_compat.doctor.subject import Subject
 from tfmetal_compat.install import remedies
 from tfmetal_compat.install.distributions import Distribution, normalized, parse_version
 from tfmetal_compat.install.sites import is_stub
 
-_NO_TENSORFLOW = Verdict("skipped", "It needs TensorFlow's metadata.")
+_NO_TENSORFLOW = Diagnosis("skipped", "It needs TensorFlow's metadata.")
 _ON_A_MAC = {
     "os_name": "posix",
     "sys_platform": "darwin",
@@ -23,12 +23,12 @@ _ON_A_MAC = {
 _FIRST_FOR_NUMPY_2 = (2, 18)  # Older releases fail with it, though some declare no upper bound.
 
 
-def tensorflow(subject: Subject) -> Verdict:
+def tensorflow(subject: Subject) -> Diagnosis:
     inventory = subject.inventory
     found = inventory.tensorflow
     if found is None and subject.can_find("tensorflow"):
         message = "A `tensorflow` is on the path, but from no distribution that the doctor knows."
-        return Verdict("warning", message, remedies.working_pair(inventory))
+        return Diagnosis("warning", message, remedies.working_pair(inventory))
     if found is None:
         where = f" in {inventory.folder}" if subject.is_files_only else ""
         remedy = (
@@ -36,31 +36,31 @@ def tensorflow(subject: Subject) -> Verdict:
             if subject.is_for_mac
             else remedies.install(inventory, "tensorflow")
         )
-        return Verdict("error", f"TensorFlow is not installed{where}.", remedy)
+        return Diagnosis("error", f"TensorFlow is not installed{where}.", remedy)
     if len({each.version for each in inventory.tensorflows}) > 1:
         both = " and ".join(map(str, inventory.tensorflows))
         remedy = remedies.one_tensorflow(inventory)
         if all(is_stub(each) for each in inventory.tensorflows if each is not found):
             message = f"{both} are both installed. Only {found} holds code; the other misleads pip."
-            return Verdict("warning", message, remedy)
-        return Verdict(
+            return Diagnosis("warning", message, remedy)
+        return Diagnosis(
             "error", f"{both} are both installed, under the one name `tensorflow`.", remedy
         )
     if "tensorflow/__init__.py" in found.files and not (found.site / "tensorflow").is_dir():
         message = f"{found} is listed as installed, but its files are gone."
-        return Verdict("warning", message, remedies.reinstall(inventory, found))
-    return Verdict("ok", f"{found}.")
+        return Diagnosis("warning", message, remedies.reinstall(inventory, found))
+    return Diagnosis("ok", f"{found}.")
 
 
-def numpy(subject: Subject) -> Verdict:
+def numpy(subject: Subject) -> Diagnosis:
     return _accepted(subject, "numpy")
 
 
-def keras(subject: Subject) -> Verdict:
+def keras(subject: Subject) -> Diagnosis:
     return _accepted(subject, "keras")
 
 
-def others(subject: Subject) -> Verdict:
+def others(subject: Subject) -> Diagnosis:
     """A warning at most: TensorFlow often works beside packages that it declares unfit."""
     inventory = subject.inventory
     if inventory.tensorflow is None:
@@ -72,26 +72,26 @@ def others(subject: Subject) -> Verdict:
         if (installed := inventory.find(name)) and not _fits(installed, wanted)
     }
     if not unfit:
-        return Verdict("ok", "No other package is outside the range that TensorFlow requires.")
+        return Diagnosis("ok", "No other package is outside the range that TensorFlow requires.")
     message = f"TensorFlow requires other versions of: {', '.join(map(str, unfit.values()))}."
-    return Verdict("warning", message, remedies.install(inventory, *unfit))
+    return Diagnosis("warning", message, remedies.install(inventory, *unfit))
 
 
-def _accepted(subject: Subject, name: str) -> Verdict:
+def _accepted(subject: Subject, name: str) -> Diagnosis:
     inventory = subject.inventory
     tensorflow, installed = inventory.tensorflow, inventory.find(name)
     if tensorflow is None:
         return _NO_TENSORFLOW
     wanted = _requirements(subject, tensorflow).get(name)
     if wanted is None:
-        return Verdict("skipped", f"{tensorflow} does not say which {name} it needs.")
+        return Diagnosis("skipped", f"{tensorflow} does not say which {name} it needs.")
     remedy = remedies.install(inventory, f"{name}{wanted}")
     if installed is None:
-        return Verdict("warning", f"TensorFlow needs {name}, which is not installed.", remedy)
+        return Diagnosis("warning", f"TensorFlow needs {name}, which is not installed.", remedy)
     if not _fits(installed, wanted):
         message = f"TensorFlow {tensorflow.version} rejects {installed}: it needs {name}{wanted}."
-        return Verdict("error", message, remedy)
-    return Verdict("ok", f"{installed} suits TensorFlow {tensorflow.version}.")
+        return Diagnosis("error", message, remedy)
+    return Diagnosis("ok", f"{installed} suits TensorFlow {tensorflow.version}.")
 
 
 def _requirements(subject: Subject, tensorflow: Distribution) -> dict[str, SpecifierSet]:

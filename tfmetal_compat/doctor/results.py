@@ -12,7 +12,7 @@ SCHEMA = 1
 Status = Literal["ok", "warning", "error", "skipped"]
 
 
-class Verdict(NamedTuple):
+class Diagnosis(NamedTuple):
     status: Status
     message: str
     remedy: str = ""  # A shell command, wherever one can mend the problem.
@@ -21,7 +21,7 @@ class Verdict(NamedTuple):
 @dataclass(frozen=True)
 class Report:
     environment: Mapping[str, Any]
-    checks: dict[str, Verdict] = field(default_factory=dict)
+    checks: dict[str, Diagnosis] = field(default_factory=dict)
 
     @property
     def simulated(self) -> bool:

@@ -2,37 +2,39 @@
 
 from __future__ import annotations
 
-from tfmetal_compat.doctor.results import Verdict
+from tfmetal_compat.doctor.results import Diagnosis
 from tfmetal_compat.doctor.subject import Subject
 from tfmetal_compat.install import environment, links, remedies
 from tfmetal_compat.install.distributions import parse_version
 
 
-def python(subject: Subject) -> Verdict:
+def python(subject: Subject) -> Diagnosis:
     inventory = subject.inventory
     version = inventory.python
     name = f"Python {version}" if version else "This Python"
     problem = _wrong_build(subject, name)
     if problem:
-        return Verdict("error", problem, remedies.new_environment())
+        return Diagnosis("error", problem, remedies.new_environment())
     if version is None:
-        return Verdict("skipped", "The files do not say which Python they are for.")
+        return Diagnosis("skipped", "The files do not say which Python they are for.")
     if version in links.pythons():
-        return Verdict("ok", f"{name} has a wheel of the Metal plugin.")
+        return Diagnosis("ok", f"{name} has a wheel of the Metal plugin.")
     if inventory.find(*environment.COMMUNITY_PLUGINS):
-        return Verdict("ok", f"{name} has no wheel of Apple's plugin, but the community's is here.")
+        return Diagnosis(
+            "ok", f"{name} has no wheel of Apple's plugin, but the community's is here."
+        )
     message = f"{name} has no wheel of tensorflow-metal: use {links.series_range(links.pythons())}."
-    return Verdict(
+    return Diagnosis(
         "error" if subject.is_for_mac else "warning", message, remedies.new_environment()
     )
 
 
-def macos(subject: Subject) -> Verdict:
+def macos(subject: Subject) -> Diagnosis:
     version = subject.machine.macos
     if version is None:
-        return Verdict("skipped", "This is not a Mac.")
+        return Diagnosis("skipped", "This is not a Mac.")
     if version == "10.16":
-        return Verdict(
+        return Diagnosis(
             "warning",
             "This Python was built for an old macOS and is told that this one is 10.16, so pip may "
             "find no wheel of TensorFlow or the plugin.",
@@ -45,17 +47,17 @@ def macos(subject: Subject) -> Verdict:
     have, need = parse_version(version), parse_version(minimum or "")
     if have and need and have < need:
         message = f"macOS {version} is too old: tensorflow-metal {plugin} needs {minimum}."
-        return Verdict("error", message, remedies.NEWER_MACOS)
-    return Verdict("ok", f"macOS {version}.")
+        return Diagnosis("error", message, remedies.NEWER_MACOS)
+    return Diagnosis("ok", f"macOS {version}.")
 
 
-def chip(subject: Subject) -> Verdict:
+def chip(subject: Subject) -> Diagnosis:
     machine = subject.machine
     if machine.macos is None:
-        return Verdict("skipped", "This is not a Mac.")
+        return Diagnosis("skipped", "This is not a Mac.")
     if machine.is_apple_silicon:
-        return Verdict("ok", f"{machine.chip}.")
-    return Verdict(
+        return Diagnosis("ok", f"{machine.chip}.")
+    return Diagnosis(
         "warning",
         f"{machine.chip} is not Apple silicon, and the version table covers nothing else.",
         remedies.ANOTHER_MACHINE,

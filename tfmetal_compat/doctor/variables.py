@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 
-from tfmetal_compat.doctor.results import Verdict
+from tfmetal_compat.doctor.results import Diagnosis
 from tfmetal_compat.doctor.subject import Subject
 from tfmetal_compat.install import remedies
 from tfmetal_compat.install.keras_modules import LEGACY, LEGACY_SPELLINGS
@@ -17,28 +17,28 @@ _ASKS_FOR_XLA = re.compile(
 _FOR_CUDA = re.compile(r"--xla_gpu_.*")
 
 
-def legacy_keras(subject: Subject) -> Verdict:
+def legacy_keras(subject: Subject) -> Diagnosis:
     inventory = subject.inventory
     tensorflow, tf_keras = inventory.tensorflow, inventory.find("tf-keras")
     value = subject.variables.get(LEGACY, "")
     if not value or value.lower() in ("0", "false"):
-        return Verdict("ok", f"{LEGACY} is off.")
+        return Diagnosis("ok", f"{LEGACY} is off.")
     if tensorflow is None or tensorflow.release < _FIRST_WITH_LEGACY_SWITCH:
-        return Verdict("ok", f"{LEGACY} is set, and only TensorFlow 2.15 and later read it.")
+        return Diagnosis("ok", f"{LEGACY} is set, and only TensorFlow 2.15 and later read it.")
     if value not in LEGACY_SPELLINGS:
         message = f"TensorFlow ignores {LEGACY}={value}: it knows only 1, true and True."
-        return Verdict("warning", message, f"export {LEGACY}=1")
+        return Diagnosis("warning", message, f"export {LEGACY}=1")
     remedy = remedies.install(inventory, remedies.in_step("tf-keras", tensorflow.release))
     if tf_keras is None:
         message = f"{LEGACY} is set, but tf_keras is not installed, so tf.keras cannot load."
-        return Verdict("error", message, remedy)
+        return Diagnosis("error", message, remedy)
     if tf_keras.release[:2] != tensorflow.release[:2]:
         message = f"{LEGACY} selects {tf_keras}, which is not for TensorFlow {tensorflow.version}."
-        return Verdict("warning", message, remedy)
-    return Verdict("ok", f"{LEGACY} selects {tf_keras}.")
+        return Diagnosis("warning", message, remedy)
+    return Diagnosis("ok", f"{LEGACY} selects {tf_keras}.")
 
 
-def xla_flags(subject: Subject) -> Verdict:
+def xla_flags(subject: Subject) -> Diagnosis:
     messages, commands = [], []
     for variable, pattern, why in (
         ("TF_XLA_FLAGS", _ASKS_FOR_XLA, "turns on XLA, which the Metal plugin cannot run"),
@@ -53,17 +53,17 @@ def xla_flags(subject: Subject) -> Verdict:
                 f"export {variable}={shlex.quote(rest)}" if rest else f"unset {variable}"
             )
     if messages:
-        return Verdict("warning", " ".join(messages), " && ".join(commands))
-    return Verdict("ok", "No flag turns on XLA.")
+        return Diagnosis("warning", " ".join(messages), " && ".join(commands))
+    return Diagnosis("ok", "No flag turns on XLA.")
 
 
-def cuda_visible_devices(subject: Subject) -> Verdict:
+def cuda_visible_devices(subject: Subject) -> Diagnosis:
     value = subject.variables.get("CUDA_VISIBLE_DEVICES")
     if value is None:
-        return Verdict("ok", "CUDA_VISIBLE_DEVICES is not set.")
+        return Diagnosis("ok", "CUDA_VISIBLE_DEVICES is not set.")
     if re.match(r"\s*(\d|GPU-|MIG-)", value):
-        return Verdict("ok", f"CUDA_VISIBLE_DEVICES={value} has no effect on Metal.")
-    return Verdict(
+        return Diagnosis("ok", f"CUDA_VISIBLE_DEVICES={value} has no effect on Metal.")
+    return Diagnosis(
         "warning",
         f"CUDA_VISIBLE_DEVICES={shlex.quote(value)} does not hide the Metal GPU. To train on the "
         "CPU, call tf.config.set_visible_devices([], 'GPU') first.",

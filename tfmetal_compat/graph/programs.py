@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 import tensorflow as tf
 
 from tfmetal_compat.graph import functions, op_defs, ordering
+from tfmetal_compat.graph.functions import FunctionDef, NodeDef
 from tfmetal_compat.graph.site import Site
 
 Ref = tuple[str, int]  # A node's name and one of its outputs; an argument has output 0 alone.
@@ -21,7 +22,7 @@ class Node(op_defs.BaseOp):
 
     eager = False
 
-    def __init__(self, definition: Any) -> None:
+    def __init__(self, definition: NodeDef) -> None:
         super().__init__(definition.op, _ANYWHERE)
         self.definition = definition
         self.name: str = definition.name
@@ -29,7 +30,16 @@ class Node(op_defs.BaseOp):
         self.inputs: list[Ref] = []
 
     @classmethod
-    def constant(cls, value: Any) -> Node:
+    def of(cls, op: str, attrs: Mapping[object, object]) -> Node:
+        """From the attributes of an eager call."""
+        definition = NodeDef(name=op, op=op)
+        known = op_defs.attribute_names(op)
+        given = {str(name): value for name, value in attrs.items() if value is not None}
+        op_defs.set_attrs(definition, {name: given[name] for name in known if name in given})
+        return cls(definition)
+
+    @classmethod
+    def constant(cls, value: tf.Tensor) -> Node:
         definition = tf.compat.v1.NodeDef(name="constant", op="Const")
         definition.attr["dtype"].type = value.dtype.as_datatype_enum
         definition.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value.numpy(), value.dtype))
@@ -62,8 +72,9 @@ class Node(op_defs.BaseOp):
 class Body:
     """The nodes of one function that its results and side effects need, in an order that runs."""
 
-    def __init__(self, definition: Any) -> None:
+    def __init__(self, definition: FunctionDef) -> None:
         self.definition = definition
+        self.name: str = definition.signature.name
         self.arguments = [argument.name for argument in definition.signature.input_arg]
         self._nodes = {node.name: Node(node) for node in definition.node_def}
         for node in self._nodes.values():
@@ -96,20 +107,22 @@ class Body:
 
 
 class Program:
-    """A concrete function with those that it calls. `captures` follow its own arguments."""
+    """A function with those that it calls. `captures` follow its own arguments."""
 
-    def __init__(self, concrete: Any) -> None:
-        self.concrete = concrete  # TensorFlow forgets the callees when it goes.
+    def __init__(
+        self, main: FunctionDef, fetch: Callable[[str], FunctionDef] = functions.fetch
+    ) -> None:
+        self._main, self._fetch = main, fetch
         self._bodies: dict[str, Body] = {}
-        self.captures: list[Any] = list(concrete.captured_inputs)
+        self.captures: list[tf.Tensor] = []
 
     @cached_property
     def main(self) -> Body:
-        return Body(self.concrete.function_def)
+        return Body(self._main)
 
     def body(self, name: str) -> Body:
         if name not in self._bodies:
-            self._bodies[name] = Body(functions.fetch(name))
+            self._bodies[name] = Body(self._fetch(name))
         return self._bodies[name]
 
     def walk(self, body: Body | None = None, caller: str = "") -> Iterator[tuple[str, Node]]:
@@ -124,7 +137,14 @@ class Program:
         return frozenset(node.type for _, node in self.walk())
 
 
-def callees(node_definition: Any) -> list[Any]:
+class Traced(Program):
+    def __init__(self, concrete: tf.types.experimental.ConcreteFunction) -> None:
+        super().__init__(concrete.function_def)
+        self.concrete = concrete  # TensorFlow forgets the callees when it goes.
+        self.captures = list(concrete.captured_inputs)
+
+
+def callees(node_definition: NodeDef) -> list[tf.compat.v1.NameAttrList]:
     """The attributes' entries that name a function."""
     values = node_definition.attr.values()
     return [entry for value in values for entry in (value.func, *value.list.func) if entry.name]

@@ -6,6 +6,7 @@ A tensor's `.device` cannot tell: it says GPU even when the op inside a function
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,6 +24,8 @@ PLUMBING = frozenset(
     VarHandleOp ReadVariableOp _ReadVariablesOp DestroyResourceOp DisableCopyOnRead VariableShape
     Shape ShapeN Size Rank BroadcastGradientArgs Assert""".split()  # noqa: SIM905
 )
+_NO_LAUNCH = frozenset({"AssignVariableOp", "Reshape", "ExpandDims", "Squeeze", "EnsureShape"})
+_HOST_OUTPUT = frozenset({"Const", "HostConst", "Shape", "ShapeN", "Size", "Rank"})
 _TYPE_ATTRIBUTES = ("T", "dtype", "Tparams", "SrcT")
 
 
@@ -44,6 +47,26 @@ class Execution:
     def ops_on(self, device: str) -> tuple[str, ...]:
         """The sorted types of the ops that computed something on "GPU" or on "CPU"."""
         return tuple(sorted({node.op for node in self.nodes if node.device == device} - PLUMBING))
+
+    def launches(self) -> list[Node]:
+        """The nodes that give the GPU work."""
+        on_gpu = (node for node in self.nodes if node.device == "GPU")
+        return [node for node in on_gpu if node.op not in PLUMBING | _NO_LAUNCH]
+
+    def copies(self) -> Counter[str]:
+        """How many tensors cross between the devices, by the op at the CPU's end."""
+        by_name = {node.name: node for node in self.nodes}
+        crossing = {}
+        for node in self.nodes:
+            for tensor in node.inputs:
+                maker = by_name.get(tensor.partition(":")[0])
+                if maker is None or maker.device == node.device:
+                    continue
+                ends = (maker, node) if maker.device == "CPU" else (node, maker)
+                # TensorFlow keeps a GPU op's int32 tensors in host memory.
+                if "int32" not in (maker.dtype, ends[0].dtype) and maker.op not in _HOST_OUTPUT:
+                    crossing[tensor] = ends[0].op
+        return Counter(crossing.values())
 
 
 _open: list[Execution] = []  # The recordings in progress, outermost first.

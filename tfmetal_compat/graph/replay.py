@@ -79,6 +79,15 @@ def group_function(
     results: Mapping[int, Any],
     static_shapes: bool,
 ) -> Function:
+    return Function(group_definition(members, arguments, results, static_shapes))
+
+
+def group_definition(
+    members: Sequence[tuple[Node, Sequence[Source]]],
+    arguments: Sequence[Any],
+    results: Mapping[int, Any],
+    static_shapes: bool,
+) -> functions.FunctionDef:
     """A function of these nodes alone. `results` has the dtype of each of the last one's outputs
     that it returns; all else stays inside, so that the device is free to fuse it."""
     definition = function_pb2.FunctionDef()
@@ -107,11 +116,11 @@ def group_function(
         identity.attr["T"].type = dtype.as_datatype_enum
         definition.signature.output_arg.add(name=f"r{output}", type=dtype.as_datatype_enum)
         definition.ret[f"r{output}"] = f"{name}:output:0"
-    if any(isinstance(argument, Slot) for argument in arguments):
+    if any(argument.type == tf.resource for argument in definition.signature.input_arg):
         definition.signature.is_stateful = True
         definition.signature.control_output.append("effect")
         definition.control_ret["effect"] = f"n{last}"
-    return Function(definition)
+    return definition
 
 
 def whole_function(program: Program, edit: Callable[[Any], bool]) -> Function:

@@ -8,7 +8,7 @@ import json
 import platform
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -80,8 +80,8 @@ def chip() -> str:
     return platform.machine()
 
 
-def describe() -> dict[str, Any]:
-    """The `environment` of every report."""
+def describe(env: Mapping[str, str] = os.environ) -> dict[str, Any]:
+    """The `environment` of every report, for a process with these variables."""
     mac = platform.mac_ver()[0]
     return {
         "os": f"macOS {mac}" if mac else f"{platform.system()} {platform.release()}",
@@ -92,9 +92,15 @@ def describe() -> dict[str, Any]:
         "tf_keras": installed_version("tf_keras", "tf-keras"),
         "tensorflow_metal": installed_version(APPLE_PLUGIN),
         "plugins": [path.name for path in plugin_libraries()],
-        "simulated_faults": settings.simulated_faults(),
+        "simulated_faults": settings.simulated_faults(env),
+        "emulated": env.get(settings.EMULATED),
         "tfmetal_compat": __version__,
     }
+
+
+def is_a_stand_in(facts: Mapping[str, object]) -> bool:
+    """Whether the device that `describe` describes is the simulator or the emulator."""
+    return facts["simulated_faults"] is not None or bool(facts["emulated"])
 
 
 def device_identity() -> dict[str, Any]:

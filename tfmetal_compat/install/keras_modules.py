@@ -30,6 +30,11 @@ def owner(instance: Any) -> ModuleType | None:
     return next((sys.modules[name] for name in packages if name in NAMES), None)
 
 
+def is_built_in(layer: object) -> bool:
+    """Whether it is one of Keras's own layers, and no model."""
+    return type(layer).__module__.partition(".")[0] in NAMES and not hasattr(layer, "predict")
+
+
 def loaded() -> list[ModuleType]:
     """Each fully imported Keras that runs on TensorFlow."""
     modules = filter(None, map(import_hooks.loaded, NAMES))

@@ -6,17 +6,15 @@ import math
 import os
 import struct
 import zipfile
-import zlib
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from tfmetal_compat.errors import InputError
-from tfmetal_compat.models.model_files import GIB, existing
+from tfmetal_compat.models.model_files import GIB, existing, unreadable
 
 _ZIP_HEADER = struct.Struct("<26xHH")  # Ends with the lengths of the name and the extra field.
-_DAMAGE = (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
 class Packed:
@@ -41,8 +39,8 @@ class Packed:
                 _header(stream, self._path)
                 flat = np.frombuffer(stream.read(size), self.dtype)
             return flat.reshape(shape, order="F" if self._fortran else "C")
-        except _DAMAGE as error:
-            raise _damaged(self._path, error) from None
+        except Exception as error:
+            raise unreadable(self._path, error) from None
 
 
 def open_arrays(given: str | os.PathLike[str], limit: float) -> Any:
@@ -63,8 +61,8 @@ def open_arrays(given: str | os.PathLike[str], limit: float) -> Any:
             return {entry.filename[:-4]: _member(path, archive, entry, limit) for entry in members}
     except InputError:
         raise
-    except _DAMAGE as error:
-        raise _damaged(path, error) from None
+    except Exception as error:
+        raise unreadable(path, error) from None
 
 
 def _member(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, limit: float) -> Any:
@@ -93,9 +91,3 @@ def _header(stream: IO[bytes], path: Path) -> tuple[Any, ...]:
     if header[2].hasobject:
         raise InputError(f"{path} holds pickled objects, which are never loaded. Save numbers.")
     return tuple(header)
-
-
-def _damaged(path: Path, error: Exception) -> InputError:
-    if isinstance(error, (IsADirectoryError, PermissionError)):
-        return InputError(f"Cannot read {path}: {error.strerror}.")
-    return InputError(f"{path} is truncated or damaged: {error}.")

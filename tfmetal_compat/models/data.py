@@ -36,6 +36,13 @@ class Data:
     rows: Any = None  # Which of the user's rows were taken; None for a single, unbatched one.
     total: int = 1
     untyped: tuple[int, ...] = ()  # The inputs whose dtype the model does not record.
+    guessed: bool = False  # Whether UNKNOWN_SIZE stands for an axis.
+
+    @property
+    def shape_hint(self) -> str:
+        """What to add to the message of a model that fails on this data."""
+        hint = f" Open axes were given the size {UNKNOWN_SIZE}; --input-shape sets another."
+        return hint if self.guessed else ""
 
     @property
     def inputs(self) -> list[Input]:
@@ -142,7 +149,7 @@ def _labels(array: Any, output: losses.Output, data: Data) -> Any:
             rows = rows.reshape(-1, *form)
             as_given = form == sample or output.takes_ids
             return rows if as_given else losses.one_hot(rows, sample[-1])
-    if own_loss:
+    if own_loss or output.takes_sequences:
         return rows
     raise InputError(
         f"The labels have shape {array.shape}, but {output.name!r} needs {(None, *forms[0])}."
@@ -162,6 +169,9 @@ def _with_shapes(structure: Any, given: Any) -> Any:
         return adapters.from_shapes(shapes[0] if len(shapes) == 1 else shapes)
     inputs = tf.nest.flatten(structure)
     names = sorted(structure) if _is_flat_dict(structure) else [item.name for item in inputs]
+    if not isinstance(given, Mapping) and len(given) == 1:  # It serves each input that needs one.
+        is_open = [item.shape is None or None in item.shape[1:] for item in inputs]
+        given = {name: given[0] for name, opened in zip(names, is_open) if opened} or given
     if not isinstance(given, Mapping) and len(given) != len(inputs):
         raise InputError(f"{len(given)} input shapes were given for the inputs {names}.")
     for name, shape in given.items() if isinstance(given, Mapping) else zip(names, given):
@@ -196,7 +206,9 @@ def _made(structure: Any, source: Source, notes: list[str]) -> Data:
         else:
             end = {tf.uint8: 256, tf.bool: 2}.get(dtype, 10)
             arrays.append(rng.integers(end, size=rows).astype(dtype.as_numpy_dtype))
-    return Data(_batched(structure, arrays, size), arrays, made=True, untyped=_untyped(inputs))
+    guessed = any(None in item.shape[1:] for item in inputs)
+    batched = _batched(structure, arrays, size)
+    return Data(batched, arrays, made=True, untyped=_untyped(inputs), guessed=guessed)
 
 
 def _batched(structure: Any, arrays: list[Any], size: int) -> Any:

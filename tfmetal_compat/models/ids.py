@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfmetal_compat.graph import replay
 from tfmetal_compat.graph.programs import Program
 from tfmetal_compat.models.data import Data
-from tfmetal_compat.models.interpreter import Interpreter, Site, Value
+from tfmetal_compat.models.interpreter import Interpreter, Position, Value
 from tfmetal_compat.models.variables import Variables
 
 # Which input holds the ids, and how many there are to choose from.
@@ -55,16 +55,16 @@ class _Tracker(Interpreter):
         self.inputs: list[Any] = []
         self.limits: dict[int, int] = {}
 
-    def visit(self, site: Site, inputs: list[Value]) -> list[Value]:
-        op, sources = site.node.type, [self._sources(value) for value in inputs]
+    def visit(self, position: Position, inputs: list[Value]) -> list[Value]:
+        op, sources = position.node.type, [self._sources(value) for value in inputs]
         if op in _LOOKUPS:
-            position, size = _LOOKUPS[op]
-            for index in sources[position]:
+            ids, size = _LOOKUPS[op]
+            for index in sources[ids]:
                 limit = max(size([value.data for value in inputs]), 1)
                 self.limits[index] = min(limit, self.limits.get(index, limit))
-            sources = sources[:position]
+            sources = sources[:ids]
         origin = frozenset().union(*sources) if op in _MOVES else None
-        return [Value(value.data, origin) for value in super().visit(site, inputs)]
+        return [Value(value.data, origin) for value in super().visit(position, inputs)]
 
     def _sources(self, value: Value) -> frozenset[int]:
         own = (index for index, tensor in enumerate(self.inputs) if tensor is value.data)

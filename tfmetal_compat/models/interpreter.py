@@ -19,12 +19,15 @@ _SWITCHES = {"Case", "StatelessCase"}
 _PASS_THROUGH = {"Identity", "IdentityN", "StopGradient", "PreventGradient", "NoOp"}
 
 
+Data = Any  # A tensor or a Slot; in a script's check also the stand-in for an iterator.
+
+
 class Value(NamedTuple):
-    data: Any  # A tensor or a Slot.
+    data: Data
     origin: Any = None  # Whatever a subclass wants to know of it later.
 
 
-class Site(NamedTuple):
+class Position(NamedTuple):
     """Where a node stands."""
 
     node: Node
@@ -48,13 +51,15 @@ class Interpreter:
             values = self._run(self.program.main, [Value(item) for item in inputs], "")
         return [value.data for value in values]
 
-    def visit(self, site: Site, inputs: list[Value]) -> list[Value]:
+    def visit(self, position: Position, inputs: list[Value]) -> list[Value]:
         """Runs one op. Subclasses watch here."""
-        return [Value(item) for item in self.compute(site.node, [value.data for value in inputs])]
+        return [
+            Value(item) for item in self.compute(position.node, [value.data for value in inputs])
+        ]
 
-    def enter(self, site: Site, function: str, inputs: list[Value]) -> list[Value]:
+    def enter(self, position: Position, function: str, inputs: list[Value]) -> list[Value]:
         """Runs a function that the node calls."""
-        return self._run(self.program.body(function), inputs, f"{site.path}/")
+        return self._run(self.program.body(function), inputs, f"{position.path}/")
 
     def compute(self, node: Node, inputs: list[Any]) -> list[Any]:
         if node.type == "Const":
@@ -83,13 +88,13 @@ class Interpreter:
                 uses[ref] -= 1
                 if not uses[ref]:
                     del values[ref]
-            outputs = self._dispatch(Site(node, body, caller), inputs)
+            outputs = self._dispatch(Position(node, body, caller), inputs)
             refs = ((node.name, index) for index in range(len(outputs)))
             values.update((ref, value) for ref, value in zip(refs, outputs) if uses[ref])
         return [values[ref] for ref in body.results]
 
-    def _dispatch(self, site: Site, inputs: list[Value]) -> list[Value]:
-        node, enter = site.node, functools.partial(self.enter, site)
+    def _dispatch(self, position: Position, inputs: list[Value]) -> list[Value]:
+        node, enter = position.node, functools.partial(self.enter, position)
         if node.type in _PASS_THROUGH:
             return inputs
         if node.type in CALLS and not self.is_indivisible(node):
@@ -106,7 +111,7 @@ class Interpreter:
         if node.type in _SWITCHES:
             branches, index = node.values["branches"], int(inputs[0].data)
             return enter(branches[index if 0 <= index < len(branches) else -1], inputs[1:])
-        return self.visit(site, inputs)
+        return self.visit(position, inputs)
 
     def _constant(self, node: Node) -> Any:
         dtype = node.values["dtype"]

@@ -28,6 +28,7 @@ class LayerName(NamedTuple):
     layer: str
     path: str  # The names of the models and layers around it, and its own.
     backward: bool = False
+    source: str | None = None  # The user's line, as FILE:LINE, where a script is checked.
 
 
 class LayerNames:
@@ -99,7 +100,9 @@ class LayerNames:
         layers = [self._marked[mark] for mark in marks if mark in self._marked]
         if layers:
             # Users know MultiHeadAttention or LSTM by its own name, not by its parts'.
-            named = next((layer for layer in layers if _is_built_in(layer)), layers[-1])
+            named = next(
+                (layer for layer in layers if keras_modules.is_built_in(layer)), layers[-1]
+            )
             outer = layers[: layers.index(named) + 1]
             return LayerName(named.name, "/".join(layer.name for layer in outer), backward)
         names = [self._name(part) for part in _scopes(path)]
@@ -124,14 +127,9 @@ class LayerNames:
 def layer_paths(layer: Any, outer: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
     path = (*outer, layer.name)
     yield path
-    if not _is_built_in(layer):
+    if not keras_modules.is_built_in(layer):
         for inner in layer._flatten_layers(include_self=False, recursive=False):
             yield from layer_paths(inner, path)
-
-
-def _is_built_in(layer: Any) -> bool:
-    package = type(layer).__module__.partition(".")[0]
-    return package in keras_modules.NAMES and not hasattr(layer, "predict")
 
 
 def _scopes(path: str) -> list[str]:

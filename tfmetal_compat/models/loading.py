@@ -16,7 +16,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.errors import InputError
+from tfmetal_compat.errors import InputError, cause_of, one_line
 from tfmetal_compat.install import keras_modules
 from tfmetal_compat.models import adapters
 from tfmetal_compat.models.model_files import ModelFile, existing
@@ -43,17 +43,6 @@ def load(source: Source) -> adapters.LoadedModel:
     return subject
 
 
-def one_line(error: BaseException) -> str:
-    """The gist of an error. Keras wraps the cause in context, and TensorFlow in a traceback."""
-    text = re.sub(r"\x1b\[\d+m|\{\{.*?\}\} ?", "", getattr(error, "message", None) or str(error))
-    text = re.split(r"\n\s*(?:Call a|A)rguments received|\n\s*\[\[", text)[0]
-    lines = [line for line in text.splitlines() if line.strip()]
-    if len(lines) > 1:
-        lines = [line for line in lines if not re.match(r'\s*File "| {8}|in user code', line)]
-    gist = " ".join(" ".join(lines).split()) or type(error).__name__
-    return gist if len(gist) <= 400 else f"{gist[:200]} ... {gist[-195:]}"
-
-
 def _saved_model(file: ModelFile, custom: dict[str, Any], allow_code: bool) -> Any:
     keras = keras_modules.current()
     if file.keras_version and not keras_modules.is_keras3(keras) and (allow_code or not file.code):
@@ -63,7 +52,7 @@ def _saved_model(file: ModelFile, custom: dict[str, Any], allow_code: bool) -> A
     try:
         return tf.saved_model.load(str(file.path))
     except Exception as error:
-        raise InputError(f"Cannot load the SavedModel {file.path}: {one_line(error)}") from None
+        raise InputError(f"Cannot load the SavedModel {file.path}: {cause_of(error)}") from None
 
 
 def _keras_file(file: ModelFile, custom: dict[str, Any], allow_code: bool, notes: list[str]) -> Any:
@@ -84,12 +73,12 @@ def _keras_file(file: ModelFile, custom: dict[str, Any], allow_code: bool, notes
         try:
             return keras.models.load_model(str(link), **options)
         except Exception as error:
-            reason = one_line(error)
+            reason = cause_of(error)
         try:
             model = keras.models.load_model(str(link), compile=False, **options)
         except Exception as error:
             unknown = _UNKNOWN.findall(str(error))
-            reason = one_line(error).replace(str(link), str(file.path))
+            reason = cause_of(error).replace(str(link), str(file.path))
             failure = _unknown(file, unknown[-1]) if unknown else None
             raise mismatch or failure or InputError(f"Cannot load {file.path}: {reason}") from None
     notes.append(f"The file's loss and optimizer did not load, so defaults stand in: {reason}")
@@ -112,9 +101,12 @@ def _version_mismatch(file: ModelFile, keras: Any) -> InputError | None:
 
 
 def _unknown(file: ModelFile, name: str) -> InputError:
+    remedy = "Name the Python file that defines it with --custom-objects"
+    if packages := [package for package in file.packages if package != "__main__"]:
+        remedy = f"Pass {' '.join(f'--custom-objects {package}' for package in packages)}"
     return InputError(
         f"{file.path} uses the unknown custom layer or function {name!r}. "
-        "Name the Python file that defines it with --custom-objects (custom_objects in Python)."
+        f"{remedy} (custom_objects in Python)."
     )
 
 
@@ -143,7 +135,8 @@ def _module(place: str) -> Any:
         loader.exec_module(module)
         return module
     except (Exception, SystemExit) as error:
-        reason = f"{type(error).__name__}: {one_line(error)}"
-        raise InputError(f"Cannot import the custom objects of {place}: {reason}") from None
+        raise InputError(
+            f"Cannot import the custom objects of {place}: {one_line(error)}"
+        ) from None
     finally:
         sys.path.remove(folder)

@@ -26,6 +26,11 @@ class Output(NamedTuple):
     def takes_ids(self) -> bool:
         return "sparse" in self.loss_name
 
+    @property
+    def takes_sequences(self) -> bool:
+        """CTC's labels are ids, and fewer than the steps."""
+        return "ctc" in self.loss_name
+
 
 def describe_outputs(model: Any, structure: Any) -> list[Output]:
     """Pairs the outputs with the losses, without building the model's own loss and metrics."""
@@ -77,6 +82,8 @@ def one_hot(ids: Any, classes: int) -> Any:
 
 def make_target(output: Output, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
     name = output.loss_name
+    if output.takes_sequences:
+        return rng.integers(1, shape[-1], size=(shape[0], max(shape[1] // 3, 1))).astype("int32")
     if output.takes_ids:
         return rng.integers(shape[-1], size=shape[:-1]).astype("float32")
     if shape and ("categorical" in name or "divergence" in name):

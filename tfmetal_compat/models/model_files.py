@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import zipfile
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfmetal_compat.errors import InputError
+from tfmetal_compat.errors import InputError, cause_of
 
 GIB = 2**30
 _CONFIG_LIMIT = 64 * 2**20
@@ -34,6 +34,7 @@ class ModelFile:
     keras_version: str = ""
     code: str = ""  # What would run code from the file, if anything.
     custom_names: tuple[tuple[str, ...], ...] = ()  # The spellings of each object from elsewhere.
+    packages: tuple[str, ...] = ()  # Where those objects were defined.
 
 
 def existing(given: str | os.PathLike[str], what: str) -> Path:
@@ -45,6 +46,16 @@ def existing(given: str | os.PathLike[str], what: str) -> Path:
     return path
 
 
+def unreadable(path: Path, error: Exception) -> InputError:
+    if isinstance(error, (IsADirectoryError, PermissionError)):
+        return InputError(f"Cannot read {path}: {error.strerror}.")
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return InputError(
+            f"There is not enough memory to open {path}. Raise the limit, or pass a part of it."
+        )
+    return InputError(f"{path} is truncated or damaged: {cause_of(error)}.")
+
+
 def inspect(given: str | os.PathLike[str], allow_code: bool, limit: float) -> ModelFile:
     """Goes by the content, not the name. `limit` is how many bytes unpacking may add."""
     path = existing(given, "model")
@@ -52,10 +63,8 @@ def inspect(given: str | os.PathLike[str], allow_code: bool, limit: float) -> Mo
         found = _inspect(path, limit)
     except InputError:
         raise
-    except PermissionError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is truncated or damaged: {error}.") from None
+    except Exception as error:  # Each reader fails in its own ways.
+        raise unreadable(path, error) from None
     if found.code and not allow_code and found.format != "saved_model":
         raise InputError(
             f"{path} holds {found.code}, which would run code from the file. "
@@ -141,7 +150,7 @@ def _refuse_growth(path: Path, unpacked: int, limit: float) -> None:
 
 
 def _described(path: Path, kind: str, version: str, configs: Any, code: str = "") -> ModelFile:
-    custom = []
+    custom, packages = [], set()
     for entry in _objects(configs):
         name, module = str(entry["class_name"]), entry.get("module")
         code = code or _CODE.get(name, "")
@@ -149,7 +158,10 @@ def _described(path: Path, kind: str, version: str, configs: Any, code: str = ""
         if isinstance(module, str) and module.partition(".")[0] not in _KNOWN_PACKAGES:
             name = str(entry.get("config")) if name == "function" else name
             custom.append((name, str(entry.get("registered_name"))))
-    return ModelFile(path, kind, version, code, tuple(dict.fromkeys(custom)))
+            packages.add(module.partition(".")[0])
+    return ModelFile(
+        path, kind, version, code, tuple(dict.fromkeys(custom)), tuple(sorted(packages))
+    )
 
 
 def _objects(config: Any) -> Iterator[dict[str, Any]]:

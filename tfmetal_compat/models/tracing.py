@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat.errors import CompatError, InputError
+from tfmetal_compat.errors import CompatError, InputError, cause_of
 from tfmetal_compat.graph import replay
-from tfmetal_compat.graph.programs import Program
+from tfmetal_compat.graph.programs import Traced
 from tfmetal_compat.models import data as datasets
 from tfmetal_compat.models import ids, layer_names, losses
 from tfmetal_compat.models.adapters import LoadedModel
-from tfmetal_compat.models.loading import one_line
 from tfmetal_compat.models.source import Source
 from tfmetal_compat.models.variables import Variables, run_on_cpu
 
@@ -48,7 +47,7 @@ class Traces:
         self.subject, self._seed = subject, source.seed
         self.data = datasets.prepare(subject, source)
         concrete = self._prediction()
-        self.predict = Program(concrete)
+        self.predict = Traced(concrete)
         self.outputs = losses.describe_outputs(subject.model, concrete.structured_outputs)
         if subject.model is None:
             subject.layer_names.learn(path for path, _ in self.predict.walk())
@@ -70,7 +69,7 @@ class Traces:
         return datasets.targets(self.data, self.outputs, self._seed)
 
     @cached_property
-    def gradients(self) -> Program:
+    def gradients(self) -> Traced:
         """From inputs and targets to the loss, then each gradient; a sparse one is two tensors."""
         subject, count = self.subject, len(self.data.arrays)
 
@@ -93,10 +92,10 @@ class Traces:
 
         specs = specs_of([*self.inputs(0), *self.targets(0)])
         with subject.layer_names.marking(subject.model):
-            return Program(trace(gradients, specs))
+            return Traced(trace(gradients, specs))
 
     @cached_property
-    def update(self) -> Program | None:
+    def update(self) -> Traced | None:
         """From the gradients to new weights, by a new optimizer like the model's."""
         variables = self.trained
         if not variables:
@@ -122,7 +121,7 @@ class Traces:
                 variable.assign_sub(DEFAULT_RATE * tf.convert_to_tensor(gradient))
 
         with self.subject.layer_names.marking(self.subject.model):
-            return Program(trace(update, specs_of(self.gradients.concrete.outputs[1:])))
+            return Traced(trace(update, specs_of(self.gradients.concrete.outputs[1:])))
 
     @property
     def trained(self) -> list[Any]:
@@ -161,5 +160,6 @@ class Traces:
         data, cause = failures[0]
         shapes = ", ".join(str(item.shape) for item in data.inputs)
         raise InputError(
-            f"{self.subject.name} cannot be traced for a batch of shape {shapes}: {one_line(cause)}"
+            f"{self.subject.name} cannot be traced for a batch of shape {shapes}: "
+            f"{cause_of(cause)}{data.shape_hint}"
         ) from cause

@@ -7,11 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetal_compat.errors import InputError
+from tfmetal_compat.errors import InputError, cause_of
 from tfmetal_compat.graph import replay
 from tfmetal_compat.graph.programs import Program
-from tfmetal_compat.models.interpreter import Interpreter
-from tfmetal_compat.models.loading import one_line
+from tfmetal_compat.models.interpreter import Data, Interpreter
 
 
 def to_host(value: Any) -> Any:
@@ -27,7 +26,11 @@ class Variables:
         self._slots: dict[int, replay.Slot] = {}
 
     def captures(self, program: Program) -> list[Any]:
-        return [self._slot(capture) or capture for capture in program.captures]
+        return self.copies(program.captures)
+
+    def copies(self, tensors: Iterable[tf.Tensor]) -> list[Data]:
+        """The same tensors, with a copy in place of each variable's handle."""
+        return [self._slot(tensor) or tensor for tensor in tensors]
 
     def read(self, handles: Iterable[Any]) -> list[Any]:
         """The values, on the CPU, of the copies of these variables."""
@@ -50,4 +53,4 @@ def run_on_cpu(program: Program, inputs: Sequence[Any], variables: Variables) ->
     try:
         return Interpreter(program).run([*inputs, *variables.captures(program)])
     except tf.errors.OpError as error:
-        raise InputError(f"The model fails on the CPU: {one_line(error)}") from None
+        raise InputError(f"The model fails on the CPU: {cause_of(error)}") from None

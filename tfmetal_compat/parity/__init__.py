@@ -8,7 +8,6 @@ for culprit in report.culprits:
 from __future__ import annotations
 
 import importlib
-from typing import Any
 
 # Each name's module is imported at its first use, since most need NumPy or TensorFlow.
 _MODULES = {
@@ -17,6 +16,8 @@ _MODULES = {
     "check_ops": "ops.suite",
     "ModelReport": "model.results",
     "ParityCallback": "model.callback",
+    "repair": "repairing",
+    "ScriptReport": "model.results",
     "Culprit": "results",
     "Report": "results",
     "Result": "results",
@@ -25,7 +26,7 @@ _MODULES = {
 __all__ = sorted(_MODULES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

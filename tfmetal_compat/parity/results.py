@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from tfmetal_compat._core.element import Element
 from tfmetal_compat.errors import EXIT_FINDINGS, EXIT_INTERRUPTED, EXIT_NOTHING_CHECKED, EXIT_OK
@@ -74,9 +75,16 @@ class Report:
     uncovered: list[str] = field(default_factory=list)  # The device's ops that no case reaches.
     extra: dict[str, Any] = field(default_factory=dict)  # More keys for the JSON report.
 
+    # The package sets this, since views belong to a higher layer.
+    notebook_view: ClassVar[Callable[[Report], str]]
+
     @property
     def simulated(self) -> bool:
         return self.environment.get("simulated_faults") is not None
+
+    @property
+    def emulated(self) -> bool:
+        return bool(self.environment.get("emulated"))
 
     @property
     def counts(self) -> dict[str, int]:
@@ -109,9 +117,7 @@ class Report:
         return {**head, **fields, **extra}
 
     def _repr_html_(self) -> str:
-        from tfmetal_compat.report import parity_html
-
-        return parity_html.fragment(self)
+        return Report.notebook_view(self)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {status}" for status, count in self.counts.items() if count)

@@ -7,10 +7,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tfmetal_compat.bench.results import CPU, GPU, Benchmark, Row
+from tfmetal_compat.bench.results import CPU, FIXED, GPU, RAW, Benchmark, ScriptBenchmark, Timing
 from tfmetal_compat.report.model_sections import fallback_lines
 from tfmetal_compat.report.output import printable
 
+_MOST_NAMES = 6
 _NAMES = {CPU: "CPU", GPU: "GPU"}
 
 
@@ -24,7 +25,11 @@ def show(benchmark: Benchmark, console: Console) -> None:
     for title in ["Batch", "CPU", *others]:
         table.add_column(title, justify="right")
     for row in benchmark.results:
-        cells = [row.task, str(row.batch_size), _cell(row, CPU), _cell(row, benchmark.device)]
+        cells = [
+            row.task,
+            str(row.batch_size),
+            *map(_cell, map(row.timings.get, (CPU, benchmark.device))),
+        ]
         table.add_row(*cells, *([f"{row.speedup:.2f}x"] if row.speedup else []))
     console.print(table)
     errors = (
@@ -43,8 +48,39 @@ def show(benchmark: Benchmark, console: Console) -> None:
         console.print(printable(line), style="bold")
 
 
-def _cell(row: Row, device: str) -> str:
-    timing = row.timings.get(device)
+def show_script(benchmark: ScriptBenchmark, console: Console) -> None:
+    device = "Simulator (no GPU)" if benchmark.simulated else "GPU"
+    names = {CPU: "CPU", RAW: f"{device}, raw", FIXED: f"{device}, with the fixes"}
+    console.print(Text(printable(benchmark.subject), "bold"))
+    console.print("Milliseconds a step: the median (and the quartiles)", style="dim")
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column("Device")
+    for title in ("Time", "Launches", "Copies"):
+        table.add_column(title, justify="right")
+    for key, name in names.items():
+        costs = benchmark.costs.get(key)
+        counts = (
+            [f"{sum(each.values()):,}" for each in (costs.launches, costs.copies)] if costs else []
+        )
+        table.add_row(name, _cell(benchmark.timings.get(key)), *counts)
+    console.print(table)
+    for key, message in benchmark.errors.items():
+        console.print(printable(f"{names[key]}: the script {message}"))
+    if costs := benchmark.costs.get(FIXED) or benchmark.costs.get(RAW):
+        for title, counts_by_name in (
+            ("Most launches", costs.launches),
+            ("Loops, which add these launches at each turn", costs.loops),
+            ("Copies between CPU and GPU", costs.copies),
+        ):
+            largest = [f"{name} {count}" for name, count in counts_by_name.items()][:_MOST_NAMES]
+            if largest:
+                console.print(printable(f"{title}: {', '.join(largest)}"))
+    console.print()
+    for line in benchmark.advice:
+        console.print(printable(line), style="bold", soft_wrap=True)
+
+
+def _cell(timing: Timing | None) -> str:
     if timing is None:
         return "fails"
     median, low, high = (

@@ -10,7 +10,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from tfmetal_compat.doctor.results import Report, Verdict
+from tfmetal_compat.doctor.results import Diagnosis, Report
 from tfmetal_compat.report.output import printable
 
 _STYLES = {"ok": "green", "warning": "yellow", "error": "bold red", "skipped": "dim"}
@@ -24,7 +24,7 @@ def print_heading(console: Console, report: Report) -> None:
         console.print(Text(_SIMULATED, "bold"))
 
 
-def print_check(console: Console, name: str, verdict: Verdict) -> None:
+def print_check(console: Console, name: str, verdict: Diagnosis) -> None:
     lines = [_one_line(verdict.message)]
     if console.is_terminal and console.width > len(_INDENT) + 30:
         lines = textwrap.wrap(

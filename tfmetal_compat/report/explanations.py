@@ -5,10 +5,10 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable
 
-from tfmetal_compat.doctor.explain import Finding
+from tfmetal_compat.doctor.explain import Explanation
 
 
-def as_text(findings: Iterable[Finding]) -> str:
+def as_text(findings: Iterable[Explanation]) -> str:
     return "\n".join(
         f'{finding.name}: "{finding.evidence}"\n'
         f"{_paragraph('cause: ', finding.cause)}\n{_paragraph('remedy:', finding.remedy)}\n"

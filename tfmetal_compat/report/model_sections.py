@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfmetal_compat.parity.model.results import Fallback, ModelReport
+from tfmetal_compat.parity.model.results import Fallback, ModelReport, ScriptReport
 from tfmetal_compat.parity.model.summary import some
 from tfmetal_compat.parity.results import Report
 from tfmetal_compat.report import layer_plot
@@ -14,10 +14,11 @@ from tfmetal_compat.report.sections import Section
 def sections(report: Report) -> list[Section]:
     if not isinstance(report, ModelReport):
         return []
-    refused = list(
-        dict.fromkeys(r.layer or "" for r in report.results if r.status == "unsupported")
-    )
+    unsupported = (result for result in report.results if result.status == "unsupported")
+    refused = list(dict.fromkeys(result.layer or result.case for result in unsupported))
     notes = [f"The GPU could not be checked on {some(refused)}."] if refused else []
+    if isinstance(report, ScriptReport) and report.ending:
+        notes.append(report.ending)
     chains = (getattr(culprit, "layers", ()) for culprit in report.culprits)
     if across := [" + ".join(layers) for layers in chains if len(layers) > 1]:
         notes.append(f"The GPU fuses across layers: {some(across)}.")
@@ -26,6 +27,7 @@ def sections(report: Report) -> list[Section]:
         Section("From end to end (information, not a verdict)", _end_to_end(report)),
         Section("Ops that fell back to the CPU", fallback_lines(report.fallbacks)),
         Section("Notes", [*notes, *report.notes]),
+        Section("Not compared", report.unchecked),
     ]
     return [section for section in found if section.lines or section.html]
 

@@ -58,8 +58,8 @@ def show(report: Report, screen: Console, sections: Sequence[Section] = ()) -> N
     if report.uncovered:
         _say(screen, f"No case reaches: {', '.join(report.uncovered)}", "yellow")
     _say(screen, words.verdict(report), "bold green" if report.ok else "bold red")
-    if words.advice(report):
-        _say(screen, words.advice(report))
+    for text in filter(None, (words.advice(report), words.last_word(report))):
+        _say(screen, text)
 
 
 def show_entries(entries: Sequence[Entry], screen: Console) -> None:
@@ -79,7 +79,7 @@ def _show_in_full(group: Sequence[Culprit], screen: Console) -> None:
     if culprit.worst:
         _, _, inputs = detail.partition("; the worst has ")
         detail = f"worst: {words.element(culprit.worst)}{inputs and f', for {inputs}'}"
-    for text in filter(None, (culprit.condition, detail)):
+    for text in filter(None, (*words.places(group)[:_MOST_LAYERS], culprit.condition, detail)):
         _say(screen, text, indent=2)
 
 
@@ -92,7 +92,7 @@ def _show_briefly(groups: Sequence[Sequence[Culprit]], screen: Console) -> None:
             values = map(words.number, (culprit.worst.device, culprit.worst.cpu))
             facts[0] = "GPU {}, CPU {}".format(*values)
         line = Text(printable(name), "bold red")
-        rest = "; ".join(filter(None, [*facts, culprit.condition]))
+        rest = "; ".join(filter(None, [*words.places(group)[:1], *facts, culprit.condition]))
         line.append(f"  {printable(rest)}", "not bold default")
         _print(screen, line, one_line=True)
     others = [group[0].name for group in groups[_MOST_LINES:]]

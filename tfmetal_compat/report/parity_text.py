@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
+from tfmetal_compat.parity.model.results import LayerCulprit, ModelReport, ScriptReport
 from tfmetal_compat.parity.results import Culprit, Element, Report
 
 STATUS_WORDS = {
@@ -22,6 +22,8 @@ _CURES = {True: "the import cures it", False: "the import does not cure it", Non
 
 def heading(report: Report) -> str:
     device = "SIMULATED METAL device" if report.simulated else "GPU"
+    if report.emulated:
+        device = "EMULATED METAL device"
     state = "with the fixes on" if report.with_fixes else "raw"
     return f"{device}, {state}: {report.subject}"
 
@@ -29,7 +31,9 @@ def heading(report: Report) -> str:
 def setting(report: Report) -> str:
     facts = report.environment
     parts = [facts.get("chip"), f"TensorFlow {facts.get('tensorflow')}"]
-    if report.simulated:
+    if report.emulated:
+        parts.append(f"the code of tensorflow-metal {facts['emulated']}, not on a Mac")
+    elif report.simulated:
         parts.append(f"faults: {', '.join(facts['simulated_faults']) or 'none'}")
     elif facts.get("tensorflow_metal"):
         parts.append(f"tensorflow-metal {facts['tensorflow_metal']}")
@@ -49,26 +53,54 @@ def verdict(report: Report) -> str:
     found = count_of(len(report.culprits), "culprit")
     if report.interrupted:
         return f"Interrupted. This report is partial: {found} so far."
+    if isinstance(report, ScriptReport):
+        return _script_verdict(report, found)
     if report.culprits:
         return f"{found}."
+    if isinstance(report, ModelReport) and report.unchecked:
+        return "No verdict: a part could not be compared."
     if report.ok:
         return "No culprit: all that was checked agrees with the CPU."
     return "Nothing was checked: no case ran on the GPU."
+
+
+def _script_verdict(report: ScriptReport, found: str) -> str:
+    if report.culprits:
+        return f"{found}. The results of this run cannot be trusted."
+    if report.unchecked:
+        return "No verdict: a part could not be compared, so this run's results are not confirmed."
+    if not report.ok:
+        return "Nothing was checked: the script computed nothing on the GPU."
+    reach = f", the last at step {report.last_checked_step:,}" if report.steps else ""
+    return f"No culprit in the calls that were checked{reach}. This run's results can be trusted."
 
 
 def advice(report: Report) -> str:
     if not report.culprits or report.interrupted:
         return ""
     if all(culprit.cured for culprit in report.culprits):
-        return "Add `import tfmetal_compat` to your script: it cures all of this."
-    if report.extra.get("recorded"):
-        return "--fix could not route around these. Avoid them, or hide the GPU."
+        return "Add `import tfmetal_compat` to your script: it makes the GPU compute these right."
+    if report.extra.get("recorded") or not any(culprit.ops for culprit in report.culprits):
+        return "--fix has no route around these. Avoid them, or use `tfmetal-compat run --cpu`."
+    if "recorded" in report.extra:
+        return ""  # The record follows.
     return "Run this again with --fix, and `import tfmetal_compat` will route around them."
+
+
+def last_word(report: Report) -> str:
+    """What the findings mean for weights that are already trained."""
+    return report.weights if isinstance(report, ModelReport) else ""
+
+
+def places(group: Sequence[Culprit]) -> list[str]:
+    """Where in a script these culprits are."""
+    found = (culprit for culprit in group if isinstance(culprit, LayerCulprit) and culprit.source)
+    return list(dict.fromkeys(f"{each.source}, from step {each.step:,}" for each in found))
 
 
 def grouped(culprits: Sequence[Culprit]) -> list[list[Culprit]]:
     """One wrong op can be the culprit in many of a model's layers."""
-    groups: dict[Any, list[Culprit]] = {}
+    groups: dict[object, list[Culprit]] = {}
     for culprit in culprits:
         groups.setdefault((culprit.ops, culprit.status, culprit.cured), []).append(culprit)
     return list(groups.values())
@@ -94,7 +126,7 @@ def element(worst: Element) -> str:
     return f"{place}: GPU {number(worst.device)}, CPU {number(worst.cpu)}"
 
 
-def number(value: Any) -> str:
+def number(value: object) -> str:
     return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 

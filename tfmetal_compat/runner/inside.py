@@ -7,24 +7,46 @@ the user's with the same name. Hence the late imports.
 from __future__ import annotations
 
 import atexit
+import builtins
 import contextlib
 import os
 import sys
 import traceback
 from collections.abc import Callable
-from types import TracebackType
+from types import ModuleType, TracebackType
+from typing import Any, NamedTuple, NoReturn
 
-from tfmetal_compat._core import import_hooks, notices
+from tfmetal_compat._core import import_hooks, notices, settings
+from tfmetal_compat._process import inheritance
+from tfmetal_compat.errors import one_line
 
 # The script's process takes these out of its environment, so they do not reach its children.
 FOLDER = "_TFMETAL_COMPAT_RUN_FOLDER"
 PLACEMENT = "_TFMETAL_COMPAT_RUN_PLACEMENT"
 STALL_SECONDS = "_TFMETAL_COMPAT_RUN_STALL_SECONDS"
+FOLLOWER = "_TFMETAL_COMPAT_RUN_FOLLOWER"
+OWN_MODE = "_TFMETAL_COMPAT_RUN_OWN_MODE"
 # What it leaves in the folder.
 STARTED_FILE, STALL_FILE = "started", "stalled"
-ERROR_FILE, PLACEMENT_FILE = "error.txt", "placement.json"
+ERROR_FILE, CAUSE_FILE, PLACEMENT_FILE = "error.txt", "cause.txt", "placement.json"
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+
+
+class Follower(NamedTuple):
+    """A "module:function" that gets the folder and `arguments` once TensorFlow is imported."""
+
+    function: str
+    arguments: tuple[float | None, ...]
+    own_import_only: bool = False  # The script gets the fixes only by importing the package.
+
+
+def end_now() -> NoReturn:
+    """Ends the script with none of its clean-up, which might save a half-trained model."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(0)
 
 
 def start() -> None:
@@ -46,6 +68,37 @@ def start() -> None:
         from tfmetal_compat.runner.stalls import supervised
 
         supervised.watch(float(seconds), lambda: leave(STALL_FILE, ""))
+    if follower := os.environ.pop(FOLLOWER, None):
+        import_hooks.after_import("tensorflow", lambda: _follow(follower, folder))
+    if OWN_MODE in os.environ:
+        _wait_for_the_import(os.environ.pop(OWN_MODE))
+
+
+def _follow(follower: str, folder: str) -> None:
+    import json
+
+    from tfmetal_compat._process import child
+
+    function, arguments = json.loads(follower)
+    child.resolve(function)(folder, *arguments)
+
+
+def _wait_for_the_import(mode: str) -> None:
+    """The package is loaded with its fixes off, so the script's own import would do nothing."""
+    from tfmetal_compat.fixes import shim
+
+    os.environ[settings.MODE], original = mode, builtins.__import__
+    del os.environ[settings.RAW]
+    os.environ.pop(inheritance.AT_START, None)
+
+    def watching(name: str, /, *args: Any, **options: Any) -> ModuleType:
+        if name.partition(".")[0] == "tfmetal_compat" and builtins.__import__ is watching:
+            if not sys._getframe(1).f_code.co_filename.startswith(_PACKAGE):
+                builtins.__import__ = original
+                shim.start()
+        return original(name, *args, **options)
+
+    builtins.__import__ = watching
 
 
 def _report_errors(leave: Callable[[str, str], None]) -> None:
@@ -57,6 +110,7 @@ def _report_errors(leave: Callable[[str, str], None]) -> None:
         # Formatting imports modules, after which Python would forget to die of the Ctrl-C.
         lines = [] if kind is KeyboardInterrupt else traceback.format_exception(kind, error, trace)
         leave(ERROR_FILE, "".join(lines))
+        leave(CAUSE_FILE, one_line(error) if lines else "")
         previous(kind, error, trace)
 
     sys.excepthook = hook

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat.errors import InputError
-from tfmetal_compat.graph.programs import Program
+from tfmetal_compat.errors import InputError, cause_of
+from tfmetal_compat.graph.programs import Program, Traced
 from tfmetal_compat.graph.replay import CPU, GPU
 from tfmetal_compat.models import tracing
 from tfmetal_compat.models.layer_names import LayerNames
-from tfmetal_compat.models.loading import one_line
 from tfmetal_compat.models.variables import Variables, run_on_cpu
 from tfmetal_compat.parity.model import drift, summary
-from tfmetal_compat.parity.model.examiner import Examiner, require_gpu, switched
+from tfmetal_compat.parity.model.program_check import Program, require_gpu, switched
 from tfmetal_compat.parity.model.results import CALL, GRAPH, Drift, ModelReport
 
 
@@ -47,16 +46,19 @@ def assert_parity(
     name = getattr(fn, "name", None) or getattr(fn, "__name__", type(fn).__name__)
     layer_names = LayerNames(whole=name)
     with switched(with_fixes) as fixed:
-        report, examiner = ModelReport(subject=name, with_fixes=fixed), Examiner(layer_names, fixed)
+        report, checker = (
+            ModelReport(subject=name, with_fixes=fixed),
+            ProgramCheck(layer_names, fixed),
+        )
         for what, program, inputs in _programs(fn, args, layer_names, gradients, report):
-            cpu = examiner.inspect(program, inputs, Variables(CPU), CALL, eager=True)
-            gpu = examiner.run(program, inputs, Variables(GPU), GRAPH)
-            examiner.inspect(program, inputs, Variables(CPU), GRAPH)
+            cpu = checker.inspect(program, inputs, Variables(CPU), CALL, eager=True)
+            gpu = checker.run(program, inputs, Variables(GPU), GRAPH)
+            checker.inspect(program, inputs, Variables(CPU), GRAPH)
             if gpu is not None:
                 report.drift.append(Drift(what, drift.relative(gpu, cpu)))
-        examiner.conclude(report)
-    examiner.try_the_fixes(report)
-    if report.culprits or report.counts["unsupported"] or not report.counts["pass"]:
+        checker.conclude(report)
+    checker.try_the_fixes(report)
+    if not report.ok or report.counts["unsupported"] or not report.counts["pass"]:
         raise AssertionError(summary.explain(report))
     return report
 
@@ -87,7 +89,7 @@ def _programs(
 
     def program(function: Callable[..., Any], tensors: list[Any]) -> Program:
         with layer_names.marking(fn):
-            return Program(tracing.trace(function, tracing.specs_of(tensors)))
+            return Traced(tracing.trace(function, tracing.specs_of(tensors)))
 
     programs = [("values", program(values, inputs), inputs)]
     if gradients:
@@ -98,7 +100,7 @@ def _programs(
         try:
             programs.append(("gradients", program(slopes, both), both))
         except LookupError as error:  # An op has no gradient, on any device.
-            report.notes.append(f"The gradients were not compared: {one_line(error)}")
+            report.notes.append(f"The gradients were not compared: {cause_of(error)}")
     return programs
 
 

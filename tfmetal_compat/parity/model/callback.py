@@ -7,13 +7,12 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from tfmetal_compat.errors import InputError, unknown_name
+from tfmetal_compat.errors import InputError, cause_of, unknown_name
 from tfmetal_compat.install import keras_modules
-from tfmetal_compat.models.loading import one_line
 from tfmetal_compat.models.source import Source, require_count
 from tfmetal_compat.parity.model import summary
 from tfmetal_compat.parity.model.check import ModelCheck
-from tfmetal_compat.parity.model.examiner import require_gpu
+from tfmetal_compat.parity.model.program_check import require_gpu
 from tfmetal_compat.parity.model.results import ModelReport
 
 _SHARE_OF_TIME = 0.01
@@ -90,7 +89,7 @@ class ParityCallback(_Callback):
             if isinstance(error, InputError) and self._source.x is not None and not self._step:
                 raise
             self._able = False
-            self._warn(f"ParityCallback checks nothing from now on: {one_line(error)}")
+            self._warn(f"ParityCallback checks nothing from now on: {cause_of(error)}")
             return
         report.seconds = time.monotonic() - start
         self.reports[self._step] = report

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat._core import comparison
-from tfmetal_compat.errors import CompatError, InputError
+from tfmetal_compat.errors import CompatError, InputError, one_line
 from tfmetal_compat.graph.programs import Program
 from tfmetal_compat.graph.replay import CPU, GPU
 from tfmetal_compat.models import loading, losses
@@ -22,8 +22,8 @@ from tfmetal_compat.models.source import (
 )
 from tfmetal_compat.models.tracing import Traces
 from tfmetal_compat.models.variables import Variables, run_on_cpu
-from tfmetal_compat.parity.model import drift, notes, verdicts
-from tfmetal_compat.parity.model.examiner import Examiner, require_gpu, switched
+from tfmetal_compat.parity.model import drift, judging, notes
+from tfmetal_compat.parity.model.program_check import ProgramCheck, require_gpu, switched
 from tfmetal_compat.parity.model.results import (
     CALL,
     FORWARD,
@@ -99,40 +99,43 @@ class ModelCheck:
             self._traces = Traces(subject, source)
             self._traces.target_rows  # noqa: B018 (bad labels are refused before the work)
         require_gpu()
-        self._examiner = Examiner(subject.layer_names, self._fixed, watch)
+        self._checker = ProgramCheck(subject.layer_names, self._fixed, watch)
 
     def examine(self, steps: int) -> ModelReport:
         with switched(self._with_fixes):
             report = self._start()
             self._progress(0, steps, "a direct call and predict")
-            self._inference(report)
+            try:
+                self._inference(report)
+            except InputError as error:
+                raise InputError(f"{error}{self._traces.data.shape_hint}") from None
             try:
                 self._training(report, steps)
             except InputError as error:
                 if self._traces.data.labels is not None:
                     raise
-                report.notes.append(f"Training on made targets failed, so give labels. {error}")
+                report.unchecked.append(f"Training on made targets failed, so give labels. {error}")
             self._progress(steps + 1, steps, "the culprits")
-            self._examiner.conclude(report)
+            self._checker.conclude(report)
         return self._explain(report)
 
     def glance(self, batch: int) -> ModelReport:
         """Judges the layers on one batch, in prediction and in training, and measures no drift."""
-        traces, examiner = self._traces, self._examiner
+        traces, checker = self._traces, self._checker
         with switched(self._with_fixes):
             report, inputs = self._start(), traces.inputs(batch)
             passes = [(traces.predict, inputs, PREDICT)]
             if self._trains(report):
                 passes.append((traces.gradients, inputs + traces.targets(batch), FORWARD))
             for program, arguments, phase in passes:
-                if not examiner.has_run(program):
-                    examiner.run(program, arguments, Variables(GPU), phase)
-                examiner.inspect(program, arguments, Variables(CPU), phase)
-            examiner.conclude(report)
+                if not checker.has_run(program):
+                    checker.run(program, arguments, Variables(GPU), phase)
+                checker.inspect(program, arguments, Variables(CPU), phase)
+            checker.conclude(report)
         return self._explain(report)
 
     def _start(self) -> ModelReport:
-        self._examiner.start()
+        self._checker.start()
         subject, data = self._traces.subject, self._traces.data
         return ModelReport(
             subject=subject.name,
@@ -143,25 +146,26 @@ class ModelCheck:
         )
 
     def _explain(self, report: ModelReport) -> ModelReport:
-        self._examiner.try_the_fixes(report)
+        self._checker.try_the_fixes(report)
         report.notes += notes.on(report)
+        report.weights = notes.on_the_weights(report)
         return report
 
     def _progress(self, done: int, steps: int, label: str) -> None:
-        self._examiner.watch.progress(done, steps + 2, label)
+        self._checker.watch.progress(done, steps + 2, label)
 
     def _inference(self, report: ModelReport) -> None:
-        traces, examiner = self._traces, self._examiner
+        traces, checker = self._traces, self._checker
         program, inputs = traces.predict, traces.inputs(0)
-        cpu = examiner.inspect(program, inputs, Variables(CPU), CALL, eager=True)
-        direct = examiner.run(program, inputs, Variables(GPU), CALL, eager=True)
+        cpu = checker.inspect(program, inputs, Variables(CPU), CALL, eager=True)
+        direct = checker.run(program, inputs, Variables(GPU), CALL, eager=True)
         gpu_state, cpu_state = Variables(GPU), Variables(CPU)
-        gpu = examiner.run(program, inputs, gpu_state, PREDICT)
-        examiner.inspect(program, inputs, cpu_state, PREDICT)
+        gpu = checker.run(program, inputs, gpu_state, PREDICT)
+        checker.inspect(program, inputs, cpu_state, PREDICT)
         pairs = [] if gpu is None else [(gpu, cpu)]
         for batch in range(1, traces.data.batches if pairs else 0):
             inputs = traces.inputs(batch)
-            if (gpu := examiner.run(program, inputs, gpu_state, PREDICT)) is not None:
+            if (gpu := checker.run(program, inputs, gpu_state, PREDICT)) is not None:
                 pairs.append((gpu, run_on_cpu(program, inputs, cpu_state)))
         if direct is not None:
             report.drift.append(Drift("direct call", drift.relative(direct, cpu)))
@@ -197,22 +201,21 @@ class ModelCheck:
         except CompatError:
             raise
         except Exception as error:
-            reason = f"{type(error).__name__}: {loading.one_line(error)}"
-            report.notes.append(f"Training was not checked, since it cannot be traced. {reason}")
+            report.unchecked.append(f"Training cannot be traced. {one_line(error)}")
             return False
 
     def _training(self, report: ModelReport, steps: int) -> None:
         if not steps or not self._trains(report):
             return
-        traces, examiner = self._traces, self._examiner
+        traces, checker = self._traces, self._checker
         program, update = traces.gradients, traces.update
         cpu_state, gpu_state, in_step = Variables(CPU), Variables(GPU), True
         for step in range(1, steps + 1):
             self._progress(step, steps, f"training step {step}")
             inputs = traces.inputs(step - 1) + traces.targets(step - 1)
-            gpu = examiner.run(program, inputs, gpu_state, FORWARD) if in_step else None
+            gpu = checker.run(program, inputs, gpu_state, FORWARD) if in_step else None
             if step == 1:
-                cpu = examiner.inspect(program, inputs, cpu_state, FORWARD)
+                cpu = checker.inspect(program, inputs, cpu_state, FORWARD)
             else:
                 cpu = run_on_cpu(program, inputs, cpu_state)
             found = {}
@@ -221,7 +224,7 @@ class ModelCheck:
             if update is not None:
                 if gpu is not None:
                     found["gradients"] = drift.relative(gpu[1:], cpu[1:])
-                    in_step = examiner.run(update, gpu[1:], gpu_state, UPDATE) is not None
+                    in_step = checker.run(update, gpu[1:], gpu_state, UPDATE) is not None
                 if step == steps:  # By now the optimizer's moments are not zero.
                     self._judge_update(update, cpu[1:], cpu_state)
                 else:
@@ -232,21 +235,21 @@ class ModelCheck:
 
     def _judge_update(self, update: Program, gradients: list[Any], state: Variables) -> None:
         """Op by op, and then whole: a plugin may turn all of an update's ops into one kernel."""
-        examiner, gpu_state = self._examiner, Variables(GPU, source=state)
-        before, blamed = state.read(update.captures), examiner.findings.blamed
-        ran = examiner.run(update, gradients, gpu_state, UPDATE) is not None
-        examiner.inspect(update, gradients, state, UPDATE)
-        if not ran or examiner.findings.blamed > blamed:
+        checker, gpu_state = self._checker, Variables(GPU, source=state)
+        before, blamed = state.read(update.captures), checker.findings.blamed
+        ran = checker.run(update, gradients, gpu_state, UPDATE) is not None
+        checker.inspect(update, gradients, state, UPDATE)
+        if not ran or checker.findings.blamed > blamed:
             return
         for tensors in zip(before, gpu_state.read(update.captures), state.read(update.captures)):
             old, gpu, cpu = (tensor.numpy() for tensor in tensors)
-            if verdicts.distance_from_cpu(gpu, cpu) <= 1:
+            if judging.distance_from_cpu(gpu, cpu) <= 1:
                 continue
             terms = np.abs(old) + comparison.typical_size(cpu)
             found = comparison.compare(gpu, cpu, magnitude=terms, slack=_UPDATE_SLACK)
             if not found.ok:
-                ran_ops = examiner.device_ops(update)
+                ran_ops = checker.device_ops(update)
                 ops = tuple(op for op in ran_ops if op not in update.ops) or ran_ops
-                verdict = verdicts.Verdict("mismatch", found, found.message, ops)
-                examiner.findings.blame_whole(LayerName(OPTIMIZER, OPTIMIZER), ops, UPDATE, verdict)
+                verdict = judging.Judgement("mismatch", found, found.message, ops)
+                checker.findings.blame_whole(LayerName(OPTIMIZER, OPTIMIZER), ops, UPDATE, verdict)
                 return

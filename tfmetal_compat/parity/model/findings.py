@@ -10,8 +10,8 @@ from tfmetal_compat.models.interpreter import CALLS
 from tfmetal_compat.models.layer_names import LayerName
 from tfmetal_compat.parity.model import results
 from tfmetal_compat.parity.model.groups import Group
+from tfmetal_compat.parity.model.judging import Judgement
 from tfmetal_compat.parity.model.results import LayerCulprit, LayerError
-from tfmetal_compat.parity.model.verdicts import Verdict
 from tfmetal_compat.parity.results import FAILURES, Result
 
 # A layer's status is the first of these that any of its ops has.
@@ -24,13 +24,15 @@ class Evidence:
 
     group: Group
     cpu: Sequence[Any]
-    verdict: Verdict
+    verdict: Judgement
 
 
 class Findings:
     def __init__(self, with_fixes: bool) -> None:
         self.with_fixes = with_fixes
         self.blamed = 0
+        self.step: int | None = None  # Of a script.
+        self.only_nan: dict[str, None] = {}  # The paths of the layers that gave nothing to compare.
         self.evidence: dict[tuple[str, ...], dict[bool, Evidence]] = {}
         self._results: dict[tuple[str, str, bool], Result] = {}
         self._culprits: dict[tuple[str, tuple[str, ...]], LayerCulprit] = {}
@@ -44,11 +46,13 @@ class Findings:
         return list(self._culprits.values())
 
     def add(
-        self, label: LayerName, phase: str, eager: bool, ops: tuple[str, ...], verdict: Verdict
+        self, label: LayerName, phase: str, eager: bool, ops: tuple[str, ...], verdict: Judgement
     ) -> Result:
         mode = "eager" if eager else "graph"
-        name = f"{label.path}: {phase}" + " (eager)" * (eager and phase != results.CALL)
-        blank = Result(name, (), "cpu", mode, layer=label.layer)
+        name = f"{label.path}: {phase}" + " (eager)" * (
+            eager and phase not in (results.CALL, results.EAGER)
+        )
+        blank = Result(name, (), "cpu", mode, layer=label.layer or None)
         result = self._results.setdefault((label.path, phase, eager), blank)
         result.ops = _joined(result.ops, ops)
         result.device_ops = _joined(result.device_ops, verdict.kernels)
@@ -60,12 +64,14 @@ class Findings:
             result.excess, result.worst = found.excess, None if found.ok else found.worst
         return result
 
-    def blame(self, group: Group, cpu: Sequence[Any], phase: str, verdict: Verdict) -> None:
+    def blame(self, group: Group, cpu: Sequence[Any], phase: str, verdict: Judgement) -> None:
         ops = group.ops
         if ops[-1] in CALLS:  # None of the call's own ops is wrong, so it is what replaced them.
             ops = tuple(op for op in verdict.kernels if "RNN" in op)[-1:] or verdict.kernels or ops
         culprit = self.blame_whole(group.label, ops, phase, verdict, group.eager)
-        culprit.layers = _joined([label.layer for label in group.labels], culprit.layers)
+        culprit.layers = _joined(
+            [each.layer for each in group.labels if each.layer], culprit.layers
+        )
         if len(group.ops) > 1:
             culprit.kernel = next((op for op in verdict.kernels if op not in ops), None)
         self.evidence.setdefault(ops, {}).setdefault(group.eager, Evidence(group, cpu, verdict))
@@ -75,7 +81,7 @@ class Findings:
         label: LayerName,
         ops: tuple[str, ...],
         phase: str,
-        verdict: Verdict,
+        verdict: Judgement,
         eager: bool = False,
     ) -> LayerCulprit:
         self.blamed += 1
@@ -85,9 +91,11 @@ class Findings:
             verdict.status,
             message=verdict.message,
             worst=verdict.comparison.worst,
-            layer=label.layer,
+            layer=label.layer or None,
             path=label.path,
-            layers=(label.layer,),
+            layers=(label.layer,) if label.layer else (),
+            step=self.step,
+            source=label.source,
         )
         culprit = self._culprits.setdefault((label.path, ops), blank)
         culprit.cases = list(_joined(culprit.cases, [result.case]))

@@ -2,38 +2,44 @@
 
 from __future__ import annotations
 
-from tfmetal_compat.parity.model.results import ModelReport
+from tfmetal_compat.models import training_history
+from tfmetal_compat.parity.model.results import BACKWARD, LayerCulprit, ModelReport
 
-_CLEARLY_LOWER = 1.5
 _SUSPECT_DRIFT = 0.01
 _UNEXPLAINED = (
     "`predict` drifts far more than a direct call, yet no layer was wrong on the first batch. "
     "Check again with another --seed, and run `tfmetal-compat parity-check` for the op suite."
 )
-_LOST_RELU = (
-    "This GPU loses the ReLU that follows a matrix product. Weights trained on it without the "
-    "import have learned a network with no ReLU there, so they predict differently on the CPU, on "
-    "other machines and after the import. Train them again with the import. To keep them as they "
-    "are, rebuild the model with no activation in those layers. Weights trained elsewhere are fine."
-)
+_MIGRATE = "`tfmetal-compat migrate OLD NEW` writes a model that predicts anywhere as it did here."
+_ADVICE = {
+    training_history.FAULTY: f"So the import would make this model worse. {_MIGRATE} Or retrain.",
+    training_history.HEALTHY: "So the import is all that this model needs.",
+    training_history.UNKNOWN: (
+        "Weights that were trained on this GPU without the import predict differently after it, "
+        f"and on other machines. For those, {_MIGRATE} Weights trained elsewhere are fine."
+    ),
+}
 
 
 def on(report: ModelReport) -> list[str]:
-    chains = (culprit.ops for culprit in report.culprits if culprit.status == "mismatch")
-    if any(ops[-1:] == ("Relu",) and "MatMul" in ops[0] for ops in chains):
-        return [f"{_LOST_RELU} {_how_it_was_trained(report)}"]
     drift = {item.quantity: item.relative for item in report.drift}
     limit = max(_SUSPECT_DRIFT, 1000 * drift.get("direct call", 0))
     return [_UNEXPLAINED] if drift.get("predict", 0) > limit and not report.culprits else []
 
 
-def _how_it_was_trained(report: ModelReport) -> str:
+def on_the_weights(report: ModelReport) -> str:
+    """Empty unless a fault was found that training builds into the weights."""
+    culprits = (culprit for culprit in report.culprits if isinstance(culprit, LayerCulprit))
+    if not any(map(_shapes_the_weights, culprits)):
+        return ""
     if not report.loss:
-        return "Give labelled data to see which kind these are."
-    gpu, cpu = report.loss["gpu"], report.loss["cpu"]
-    said = f"On your data the loss is {gpu:.3g} without the ReLU and {cpu:.3g} with it"
-    if 0 <= gpu * _CLEARLY_LOWER < cpu:
-        return f"{said}, so these weights were probably trained with the fault."
-    if 0 <= cpu * _CLEARLY_LOWER < gpu:
-        return f"{said}, so these weights were probably trained without the fault."
-    return f"{said}, which does not tell how these were trained."
+        return f"{_ADVICE[training_history.UNKNOWN]} Give labelled data to see which these are."
+    history, sentence = training_history.judge(report.loss["gpu"], report.loss["cpu"])
+    return f"{sentence} {_ADVICE[history]}"
+
+
+def _shapes_the_weights(culprit: LayerCulprit) -> bool:
+    if culprit.status != "mismatch" or not culprit.ops or culprit.phases == (BACKWARD,):
+        return False
+    lost_activation = culprit.ops[-1] in ("Relu", "Relu6") and "MatMul" in culprit.ops[0]
+    return lost_activation or "RNN" in culprit.ops[-1]

@@ -18,7 +18,7 @@ from tfmetal_compat.models.interpreter import CALLS, Interpreter
 from tfmetal_compat.models.tracing import tensors_of
 from tfmetal_compat.parity.model.findings import Evidence
 from tfmetal_compat.parity.model.groups import Group, Stored
-from tfmetal_compat.parity.model.verdicts import Referee, Verdict
+from tfmetal_compat.parity.model.judging import Comparer, Judgement
 
 _LITERAL_SIZE = 16
 _EMBEDDED_BYTES = 2**20
@@ -76,7 +76,7 @@ for gpu, cpu in zip(run("GPU"), run("CPU")):
 """
 
 
-def script(evidence: Evidence, referee: Referee, with_fixes: bool) -> str:
+def script(evidence: Evidence, comparer: Comparer, with_fixes: bool) -> str:
     group, verdict = evidence.group, evidence.verdict
 
     def head(ops: str, imports: str = "") -> str:
@@ -92,7 +92,7 @@ def script(evidence: Evidence, referee: Referee, with_fixes: bool) -> str:
     sources, stand_ins = zip(*map(_stand_in, arrays, range(len(arrays)))) if arrays else ((), ())
     imports = ""
     if verdict.status in ("mismatch", "error"):
-        trial = _trial(group.with_tensors(tensors_of(stand_ins)), referee)
+        trial = _trial(group.with_tensors(tensors_of(stand_ins)), comparer)
         if trial and trial.status == verdict.status:
             verdict = trial
         elif sum(np.asarray(array).nbytes for array in arrays) <= _EMBEDDED_BYTES:
@@ -101,9 +101,9 @@ def script(evidence: Evidence, referee: Referee, with_fixes: bool) -> str:
     return head(" + ".join(group.ops), imports) + body + 'print("The GPU is right.")\n'
 
 
-def _trial(group: Group, referee: Referee) -> Verdict | None:
+def _trial(group: Group, comparer: Comparer) -> Judgement | None:
     with contextlib.suppress(tf.errors.OpError):
-        return referee.decide(group, group.interpret(Interpreter(group.program)))
+        return comparer.decide(group, group.interpret(Interpreter(group.program)))
     return None
 
 
@@ -193,7 +193,7 @@ def _attribute(value: Any) -> str:
     return f"tf.{value.name}" if isinstance(value, tf.DType) else ascii(value)
 
 
-def _assertion(group: Group, verdict: Verdict) -> str:
+def _assertion(group: Group, verdict: Judgement) -> str:
     worst = verdict.comparison.worst
     if not any(references.find(node) for node, _ in group.members):
         sizes = [comparison.FORMATS.get(tensor.dtype.name) for tensor in group.tensors]

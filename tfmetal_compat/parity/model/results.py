@@ -11,8 +11,10 @@ from tfmetal_compat.parity.results import Culprit, Report
 
 CALL, PREDICT, FORWARD, BACKWARD, UPDATE = "call", "predict", "forward", "backward", "update"
 GRAPH = "graph"  # Of a plain function, whose eager run is its CALL.
+EAGER = "eager"  # Of a script's own ops.
 PHASES = {
     GRAPH: "a graph",
+    EAGER: "eager code",
     CALL: "a direct call",
     PREDICT: "predict",
     FORWARD: "the forward pass of training",
@@ -32,6 +34,9 @@ class LayerCulprit(Culprit):
     path: str = ""
     layers: tuple[str, ...] = ()  # Every layer of the fused chain.
     phases: tuple[str, ...] = ()
+    # In a script: the first call of that function or line that was seen wrong, and FILE:LINE.
+    step: int | None = None
+    source: str | None = None
 
 
 @dataclass
@@ -83,6 +88,8 @@ class ModelReport(Report):
     # The loss of inference on the user's labelled data: {"gpu": ..., "cpu": ...}.
     loss: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)  # What could not be compared, and why.
+    weights: str = ""  # Whether the weights depend on a fault that was found.
 
     @property
     def exit_code(self) -> int:
@@ -90,9 +97,18 @@ class ModelReport(Report):
         code = super().exit_code
         passed = {result.layer for result in self.results if result.status == "pass"}
         reached = self.with_fixes or passed - {LOSS, OPTIMIZER}
-        return code if code or reached else EXIT_NOTHING_CHECKED
+        return code if code or (reached and not self.unchecked) else EXIT_NOTHING_CHECKED
 
-    def _repr_html_(self) -> str:
-        from tfmetal_compat.report import model_sections, parity_html
 
-        return parity_html.fragment(self, model_sections.sections(self))
+@dataclass(repr=False)
+class ScriptReport(ModelReport):
+    """A `ModelReport` of what a script executed."""
+
+    steps: int = 0  # How many the script ran.
+    last_checked_step: int = 0
+    ending: str = ""  # How the script ended, unless it ran to its end.
+
+    @property
+    def exit_code(self) -> int:
+        code = super().exit_code
+        return code if code or self.counts["pass"] else EXIT_NOTHING_CHECKED

@@ -21,6 +21,8 @@ def explain(report: ModelReport) -> str:
         lines = [f"{gpu} computes {report.subject} wrongly, {state}."]
     elif refused:
         lines = [f"{gpu} cannot run {report.subject}, {state}: {refused[0].message}"]
+    elif report.unchecked:
+        lines = [f"Not all of {report.subject} was compared."]
     else:
         lines = [f"No floating-point op of {report.subject} ran on the GPU, so none was compared."]
     alike: dict[tuple[str, ...], list[Culprit]] = {}
@@ -30,7 +32,7 @@ def explain(report: ModelReport) -> str:
         lines += _describe(culprits)
     if fallen := [fallback.op for fallback in report.fallbacks]:
         lines.append(f"These ops ran on the CPU: {', '.join(fallen)}.")
-    return "\n".join([*lines, *report.notes])
+    return "\n".join(filter(None, [*lines, *report.unchecked, *report.notes, report.weights]))
 
 
 def some(names: list[str]) -> str:

@@ -17,12 +17,12 @@ from tfmetal_compat.models import randomness
 from tfmetal_compat.models.interpreter import Interpreter
 from tfmetal_compat.models.layer_names import LayerNames
 from tfmetal_compat.models.variables import Variables, to_host
-from tfmetal_compat.parity.model import placement, reproduction, results, verdicts
+from tfmetal_compat.parity.model import judging, placement, reproduction, results, summary
 from tfmetal_compat.parity.model.findings import Findings
-from tfmetal_compat.parity.model.inspector import Inspector
+from tfmetal_compat.parity.model.judging import Comparer, Judgement
+from tfmetal_compat.parity.model.op_walk import OpWalk
 from tfmetal_compat.parity.model.placement import Placement
 from tfmetal_compat.parity.model.results import ModelReport
-from tfmetal_compat.parity.model.verdicts import Referee, Verdict
 from tfmetal_compat.parity.model.watch import WITH_FIXES, Watch
 from tfmetal_compat.parity.results import FAILURES
 
@@ -58,21 +58,31 @@ class _Whole:
     placement: Placement
 
 
-class Examiner:
+class ProgramCheck:
     """It keeps what it has prepared, so a second examination costs far less than the first."""
 
     def __init__(
         self, layer_names: LayerNames, with_fixes: bool, watch: Watch | None = None
     ) -> None:
         self._layer_names, self._with_fixes, self.watch = layer_names, with_fixes, watch or Watch()
-        self._suffix = (WITH_FIXES,) * with_fixes
-        self._referee = Referee(self.watch, self._suffix)
+        self.comparer = Comparer(self.watch, self._suffix)
         self._wholes: dict[Program, _Whole] = {}
         self.start()
 
+    @property
+    def _suffix(self) -> tuple[str, ...]:
+        return (WITH_FIXES,) if self._with_fixes else ()
+
+    def set_with_fixes(self, with_fixes: bool) -> None:
+        """A script may turn them on or off while it is being checked."""
+        if with_fixes != self._with_fixes:
+            self._with_fixes = self.findings.with_fixes = with_fixes
+            self.comparer = Comparer(self.watch, self._suffix)
+
     def start(self) -> None:
         self.findings = Findings(self._with_fixes)
-        self._failures: dict[str, tuple[Verdict, Program, Sequence[Any]]] = {}
+        self._scripts: dict[tuple[str, ...], str] = {}
+        self._failures: dict[str, tuple[Judgement, Program, Sequence[Any]]] = {}
 
     def inspect(
         self,
@@ -84,10 +94,8 @@ class Examiner:
     ) -> list[Any]:
         """Judges each op, and returns the CPU's outputs. A graph must have been `run` first."""
         placed = None if eager else self._placement(program)
-        inspector = Inspector(
-            program, phase, placed, self._layer_names, self._referee, self.findings
-        )
-        return inspector.run([*inputs, *variables.captures(program)])
+        walk = OpWalk(program, phase, placed, self._layer_names, self.comparer, self.findings)
+        return walk.run([*inputs, *variables.captures(program)])
 
     def run(
         self,
@@ -101,11 +109,11 @@ class Examiner:
         if program not in self._wholes and not eager:
             function = replay.whole_function(program, randomness.pin)
             self._wholes[program] = _Whole(function, Placement())
-        if phase in self._failures or self._holds_accident(program):
+        if phase in self._failures or self._holds_crash(program):
             return None
         key = (f"(all of {phase})", *self._suffix)
-        accident = self.watch.accident(key)
-        verdict = accident and Verdict(accident[0], message=accident[1])
+        crash = self.watch.crash(key)
+        verdict = crash and Judgement(crash[0], message=crash[1])
         try:
             if not verdict:
                 with self.watch.attempt(key, 1 + len(program.main.nodes) / _NODES_PER_TIME_LIMIT):
@@ -114,7 +122,7 @@ class Examiner:
                         return [*map(to_host, Interpreter(program, replay.GPU).run(arguments))]
                     return self._run_whole(self._wholes[program], arguments)
         except tf.errors.OpError as error:
-            verdict = verdicts.failure(error)
+            verdict = judging.failure(error)
         self._failures[phase] = (verdict, program, inputs)  # type: ignore[assignment]
         return None
 
@@ -134,10 +142,15 @@ class Examiner:
                 )
             elif not any(culprit.status == verdict.status for culprit in self.findings.culprits):
                 self.findings.blame_whole(self._layer_names.whole(), (), phase, verdict)
-        scripts = {
-            ops: reproduction.script(next(iter(cases.values())), self._referee, self._with_fixes)
-            for ops, cases in self.findings.evidence.items()
-        }
+        for ops, cases in self.findings.evidence.items():
+            if ops not in self._scripts:
+                first = next(iter(cases.values()))
+                self._scripts[ops] = reproduction.script(first, self.comparer, self._with_fixes)
+        if self.findings.only_nan:
+            report.unchecked.append(
+                f"Every value is NaN in {summary.some(list(self.findings.only_nan))}, on the CPU "
+                "too. Look for NaN in the data and in the weights."
+            )
         report.results, report.layers = self.findings.results, self.findings.layers()
         placements = [whole.placement for whole in self._wholes.values()]
         report.culprits, report.fallbacks = (
@@ -145,7 +158,7 @@ class Examiner:
             placement.fallbacks(placements, self._layer_names),
         )
         for culprit in report.culprits:
-            culprit.reproduction = scripts.get(culprit.ops, "")
+            culprit.reproduction = self._scripts.get(culprit.ops, "")
             culprit.cured = False if self._with_fixes else None
         return report
 
@@ -155,17 +168,17 @@ class Examiner:
         if not (refused or self.findings.evidence):
             return
         with switched(True):
-            referee, cured = Referee(self.watch, (WITH_FIXES,)), {}
+            comparer, cured = Comparer(self.watch, (WITH_FIXES,)), {}
             for ops, cases in {} if self._with_fixes else self.findings.evidence.items():
                 if any(case.verdict.status == "timeout" for case in cases.values()):
                     continue  # Not worth another wait.
                 for case in cases.values():
                     case.group.as_traced = True
-                statuses = [referee.decide(case.group, case.cpu).status for case in cases.values()]
+                statuses = [comparer.decide(case.group, case.cpu).status for case in cases.values()]
                 cured[ops] = set(statuses) <= {"pass", "cpu"}
             for culprit in report.culprits:
                 culprit.cured = cured.get(culprit.ops, culprit.cured)
-            again = Examiner(self._layer_names, True, self.watch)
+            again = ProgramCheck(self._layer_names, True, self.watch)
             runs = not self._with_fixes and all(
                 again.run(program, inputs, Variables(replay.GPU), phase) is not None
                 for phase, (_, program, inputs) in refused.items()
@@ -174,7 +187,7 @@ class Examiner:
             what = results.listed([results.PHASES[phase] for phase in refused])
             reason = next(iter(refused.values()))[0].message.rstrip(".")
             remedy = " It runs after `import tfmetal_compat`: check that with --with-fixes."
-            report.notes.append(f"The GPU cannot run {what}: {reason}.{remedy * runs}")
+            report.unchecked.append(f"The GPU cannot run {what}: {reason}.{remedy * runs}")
 
     def _placement(self, program: Program) -> Placement:
         return self._wholes[program].placement if self.has_run(program) else Placement()
@@ -190,6 +203,6 @@ class Examiner:
             whole.placement = Placement(run.nodes)
         return [to_host(output) for output in outputs]
 
-    def _holds_accident(self, program: Program) -> bool:
+    def _holds_crash(self, program: Program) -> bool:
         """Whether it has an op that is known to crash or hang, which need not be seen again."""
-        return any(program.ops.union(self._suffix).issuperset(key) for key in self.watch.accidents)
+        return any(program.ops.union(self._suffix).issuperset(key) for key in self.watch.crashes)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import tfmetal_compat
+from tfmetal_compat.fixes import shim
 
 _MATRIX = [[1.0, -2.0], [3.0, 4.0]]
 _SQUARED = [[-5.0, -10.0], [15.0, 10.0]]
@@ -40,18 +40,18 @@ def tensorflow() -> Sighting:
     return _sighting(name, product.numpy().tolist())
 
 
-def status() -> dict[str, Any]:
+def status() -> shim.Status:
     import_tensorflow()
-    return tfmetal_compat.status()
+    return shim.status()
 
 
-def status_after_a_dense_layer() -> tuple[dict[str, Any], bool]:
+def status_after_a_dense_layer() -> tuple[shim.Status, bool]:
     """`status()` once the fixes have had to choose their routes, and whether the ReLU held."""
     import tensorflow as tf
 
     dense = tf.function(lambda x, bias: tf.nn.relu(tf.nn.bias_add(tf.matmul(x, x), bias)))
     result = dense(tf.constant(_MATRIX), tf.constant([1.0, 1.0])).numpy()
-    return tfmetal_compat.status(), bool(abs(result - _RECTIFIED).max() < 0.5)
+    return shim.status(), bool(abs(result - _RECTIFIED).max() < 0.5)
 
 
 def pytorch() -> Sighting:

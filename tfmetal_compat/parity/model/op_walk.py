@@ -6,16 +6,17 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.errors import InputError
 from tfmetal_compat.graph import recording, replay
 from tfmetal_compat.graph.programs import Node, Program
 from tfmetal_compat.models import randomness
-from tfmetal_compat.models.interpreter import CALLS, Interpreter, Site, Value
+from tfmetal_compat.models.interpreter import CALLS, Interpreter, Position, Value
 from tfmetal_compat.models.layer_names import OPTIMIZER, LayerName, LayerNames
 from tfmetal_compat.models.variables import to_host
-from tfmetal_compat.parity.model import verdicts
+from tfmetal_compat.parity.model import judging
 from tfmetal_compat.parity.model.findings import Findings
 from tfmetal_compat.parity.model.groups import Group, Link, Step, Stored
 from tfmetal_compat.parity.model.placement import Placement
@@ -41,7 +42,7 @@ class Origin(NamedTuple):
     link: Link | None  # Set if its consumer may be fused with its maker.
 
 
-class Inspector(Interpreter):
+class OpWalk(Interpreter):
     """Without a `placement`, the ops run eagerly and nothing is fused."""
 
     def __init__(
@@ -50,22 +51,26 @@ class Inspector(Interpreter):
         phase: str,
         placement: Placement | None,
         layer_names: LayerNames,
-        referee: verdicts.Referee,
+        comparer: judging.Comparer,
         findings: Findings,
     ) -> None:
         super().__init__(program)
         self._phase, self._placement, self._layer_names = phase, placement, layer_names
-        self._referee, self._findings = referee, findings
+        self._comparer, self._findings = comparer, findings
         self._callers: dict[str, LayerName] = {}
         self._seen: Counter[Any] = Counter()
         self._order = 0
 
-    def enter(self, site: Site, function: str, inputs: list[Value]) -> list[Value]:
-        self._callers[f"{site.path}/"] = self._label(site, inputs)
-        return super().enter(site, function, inputs)
+    def enter(self, position: Position, function: str, inputs: list[Value]) -> list[Value]:
+        self._callers[f"{position.path}/"] = self._label(position, inputs)
+        return super().enter(position, function, inputs)
 
-    def visit(self, site: Site, inputs: list[Value]) -> list[Value]:
-        node, label, data = site.node, self._label(site, inputs), [value.data for value in inputs]
+    def visit(self, position: Position, inputs: list[Value]) -> list[Value]:
+        node, label, data = (
+            position.node,
+            self._label(position, inputs),
+            [value.data for value in inputs],
+        )
         plumbing = node.type in recording.PLUMBING and node.type not in CALLS
         judged = not (plumbing or randomness.is_random(node.type))
         before = [Stored(d.read()) if judged and isinstance(d, replay.Slot) else d for d in data]
@@ -74,25 +79,29 @@ class Inspector(Interpreter):
             not node.signature.is_stateful and all(v.origin and v.origin.constant for v in inputs)
         )
         rewritten = self._placement is not None and not self._placement.is_intact(
-            site.path, node.type
+            position.path, node.type
         )
         step, private = Step(node, label, before), self._first_private(node)
         fusable = judged and self._placement is not None and not (constant or node.type in CALLS)
         fusable = fusable and all(map(_is_float, outputs))
         if judged:
             self._link(step, inputs, fusable)
-            used = [i for i in range(min(private, len(outputs))) if site.body.uses[node.name, i]]
+            used = [
+                i for i in range(min(private, len(outputs))) if position.body.uses[node.name, i]
+            ]
             results = {index: outputs[index] for index in used if _is_plain(outputs[index])}
             after = [item.read() for item in data if isinstance(item, replay.Slot)]
-            if on_cpu and not (constant and rewritten) and self._is_due(site, step, outputs):
-                fusable &= self._inspect(site, step, results, after, rewritten)
+            if on_cpu and not (constant and rewritten) and self._is_due(position, step, outputs):
+                fusable &= self._inspect(position, step, results, after, rewritten)
         self._order += 1
         fusable = fusable and all(map(_is_plain, before))
         # A graph pass may also lose the op after a product and leave the product as it is.
         leads = fusable and len(chain := step.chain()) <= 3 and _ANCHOR.search(chain[0].node.type)
 
         def origin(index: int) -> Origin:
-            offered = (fusable and rewritten) or (leads and site.body.uses[node.name, index] == 1)
+            offered = (fusable and rewritten) or (
+                leads and position.body.uses[node.name, index] == 1
+            )
             link = Link(step, index, index >= private) if offered or index >= private else None
             return Origin(label, self._order, constant, link)
 
@@ -103,7 +112,7 @@ class Inspector(Interpreter):
         try:
             outputs = self.compute(node, data)
         except tf.errors.OpError as error:
-            verdict = verdicts.failure(error)
+            verdict = judging.failure(error)
             try:
                 if verdict.status != "unsupported" and error.error_code != tf.errors.UNIMPLEMENTED:
                     raise
@@ -117,7 +126,7 @@ class Inspector(Interpreter):
             _is_plain(output) and "GPU:" in output.backing_device for output in outputs
         ):
             return outputs, True
-        verdict = verdicts.Verdict("unsupported", message=f"the CPU has no {node.type} to compare")
+        verdict = judging.Judgement("unsupported", message=f"the CPU has no {node.type} to compare")
         self._findings.add(
             label, self._phase_of(label), self._placement is None, (node.type,), verdict
         )
@@ -142,37 +151,51 @@ class Inspector(Interpreter):
             ):
                 step.links[index] = link
 
-    def _is_due(self, site: Site, step: Step, outputs: list[Any]) -> bool:
+    def _is_due(self, position: Position, step: Step, outputs: list[Any]) -> bool:
         """Whether it has floats to judge. Of a loop's turns and an optimizer's variables, which
         repeat the same ops, a few are enough."""
         fed = [value for index, value in enumerate(step.inputs) if index not in step.links]
         tensors = [value.value if isinstance(value, Stored) else value for value in fed]
         if not all(map(_is_plain, tensors)) or not any(map(_is_float, [*tensors, *outputs])):
             return False
-        key: Any = site.path
-        if self._phase == UPDATE:
+        key: Any = position.path
+        if step.label.layer == OPTIMIZER:
             sizes = [tensor.shape.num_elements() for tensor in tensors]
-            key = (site.node.type, len(step.links), *((size > 1, size > _LARGE) for size in sizes))
+            key = (
+                position.node.type,
+                len(step.links),
+                *((size > 1, size > _LARGE) for size in sizes),
+            )
         self._seen[key] += 1
         count = self._seen[key]
         return count <= 3 or count & (count - 1) == 0
 
     def _inspect(
-        self, site: Site, step: Step, results: dict[int, Any], after: list[Any], rewritten: bool
+        self,
+        position: Position,
+        step: Step,
+        results: dict[int, Any],
+        after: list[Any],
+        rewritten: bool,
     ) -> bool:
         """Says whether the step was right. If not, no later one is fused with it."""
         if not results and not after:
             return True
         phase, eager = self._phase_of(step.label), self._placement is None
         cpu, dtypes = [*results.values(), *after], {i: t.dtype for i, t in results.items()}
-        if self._placement and self._placement.on_cpu(site.path):
-            self._findings.add(step.label, phase, eager, (step.node.type,), verdicts.Verdict("cpu"))
+        if all(map(_is_all_nan, cpu)):  # Any fault would agree with these.
+            self._findings.only_nan[step.label.path] = None
+            return True
+        if self._placement and self._placement.on_cpu(position.path):
+            self._findings.add(
+                step.label, phase, eager, (step.node.type,), judging.Judgement("cpu")
+            )
             return True
 
-        def decide(steps: list[Step]) -> tuple[Group, verdicts.Verdict]:
+        def decide(steps: list[Step]) -> tuple[Group, judging.Judgement]:
             as_traced = rewritten or len(steps) > 1 or self._findings.with_fixes
             group = Group.of(self.program, steps, dtypes, eager, as_traced)
-            return group, self._referee.decide(group, cpu)
+            return group, self._comparer.decide(group, cpu)
 
         chain = step.chain(None if rewritten else 0)
         group, verdict = decide(chain)
@@ -185,24 +208,24 @@ class Inspector(Interpreter):
             if (attempt := decide(shorter))[1].status in FAILURES:
                 group, verdict = attempt
                 break
-        if step.node.type not in CALLS or not self._blames_inside(site, step):
+        if step.node.type not in CALLS or not self._blames_inside(position, step):
             self._findings.blame(group, cpu, phase, verdict)
         return False
 
-    def _blames_inside(self, site: Site, step: Step) -> bool:
+    def _blames_inside(self, position: Position, step: Step) -> bool:
         """Looks for the wrong op of a call that was judged as one."""
         blamed = self._findings.blamed
         inputs = [replay.Slot(v.value) if isinstance(v, Stored) else v for v in step.inputs]
-        self._callers[f"{site.path}/"] = step.label
-        super().enter(site, step.node.values["f"], [Value(item) for item in inputs])
+        self._callers[f"{position.path}/"] = step.label
+        super().enter(position, step.node.values["f"], [Value(item) for item in inputs])
         return self._findings.blamed > blamed
 
-    def _label(self, site: Site, inputs: list[Value]) -> LayerName:
+    def _label(self, position: Position, inputs: list[Value]) -> LayerName:
         if self._phase == UPDATE:
             return LayerName(OPTIMIZER, OPTIMIZER)
         origins = [value.origin for value in inputs if value.origin]
-        label = self._layer_names.of(site.path) or self._callers.get(site.caller)
-        backward = self._layer_names.is_backward(site.path) or any(
+        label = self._layer_names.of(position.path) or self._callers.get(position.caller)
+        backward = self._layer_names.is_backward(position.path) or any(
             o.label.backward for o in origins
         )
         if label is None and backward and origins:
@@ -233,3 +256,8 @@ def _is_plain(value: Any) -> bool:
 
 def _is_float(value: Any) -> bool:
     return _is_plain(value) and (value.dtype.is_floating or value.dtype.is_complex)
+
+
+def _is_all_nan(tensor: tf.Tensor) -> bool:
+    values = np.asarray(tensor).ravel() if _is_float(tensor) else np.zeros(0)
+    return bool(values.size and values[0] != values[0] and (values != values).all())

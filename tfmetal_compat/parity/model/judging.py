@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from tfmetal_compat._core import comparison
 from tfmetal_compat._core.comparison import Comparison
+from tfmetal_compat.errors import cause_of
 from tfmetal_compat.graph import recording, replay
 from tfmetal_compat.models.interpreter import CALLS, Interpreter
-from tfmetal_compat.models.loading import one_line
 from tfmetal_compat.parity.model.groups import Group
 from tfmetal_compat.parity.model.watch import Watch
 from tfmetal_compat.parity.ops import child
@@ -25,40 +25,40 @@ _SEVERAL_OPS = 4.0
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Judgement:
     status: str
     comparison: Comparison = field(default_factory=Comparison)
     message: str = ""
     kernels: tuple[str, ...] = ()  # What the GPU ran.
 
 
-def failure(error: tf.errors.OpError) -> Verdict:
-    return Verdict(
-        "unsupported" if child.DECLINED.search(error.message) else "error", message=one_line(error)
+def failure(error: tf.errors.OpError) -> Judgement:
+    return Judgement(
+        "unsupported" if child.DECLINED.search(error.message) else "error", message=cause_of(error)
     )
 
 
-class Referee:
+class Comparer:
     """Keeps one function for all equal groups. Use another once the fixes change."""
 
     def __init__(self, watch: Watch, suffix: tuple[str, ...] = ()) -> None:
         self._watch, self._suffix = watch, suffix
         self._functions: dict[Any, tuple[replay.Function, tuple[str, ...]]] = {}
 
-    def decide(self, group: Group, cpu: Sequence[Any]) -> Verdict:
+    def decide(self, group: Group, cpu: Sequence[Any]) -> Judgement:
         """`cpu` holds the CPU's results, as `Group.run` orders them."""
         key = (*group.ops, *self._suffix)
-        if accident := self._watch.accident(key):
-            return Verdict(accident[0], message=accident[1], kernels=group.ops)
+        if crash := self._watch.crash(key):
+            return Judgement(crash[0], message=crash[1], kernels=group.ops)
         try:
             with self._watch.attempt(key):
                 device, kernels = self._run(group)
         except tf.errors.OpError as error:
             return failure(error)
         if not kernels:
-            return Verdict("cpu")
+            return Judgement("cpu")
         found = judge(group, device, [tensor.numpy() for tensor in cpu])
-        return Verdict("pass" if found.ok else "mismatch", found, found.message, kernels)
+        return Judgement("pass" if found.ok else "mismatch", found, found.message, kernels)
 
     def _run(self, group: Group) -> tuple[list[Any], tuple[str, ...]]:
         if group.eager and group.members[-1][0].type not in CALLS:
