@@ -37,6 +37,11 @@ def emulated(release, **variables):
     return {**launcher.environment(release, base=plain()), **variables}
 
 
+def on_device(release, **variables):
+    """For a test with both marks: the emulator, or with no release the simulator."""
+    return emulated(release, **variables) if release else simulated(**variables)
+
+
 def python(*arguments, env=None, timeout=600, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(

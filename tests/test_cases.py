@@ -22,11 +22,11 @@ REPORTED = {
 }
 # Where a prediction does not hold everywhere: by Keras's version and the plugin's release.
 PREDICTED = {
-    "relu6_batched": lambda keras, release: keras < (3,) or (3, 7) <= keras < (3, 9),
+    "relu6_batched": lambda keras, release: (3, 7) <= keras < (3, 15),
     "seeded_noise": lambda keras, release: release != "1.1.0",
     "two_models": lambda keras, release: keras < (3,),
 }
-ON_KERAS_2 = ("relu6_batched", "two_models")  # The newest Keras 3 does not show them.
+ON_KERAS_2 = ("two_models",)  # Keras 3 does not show it.
 NEED_KERAS_3 = ("slice_update", "ctc_loss")
 
 
@@ -69,17 +69,13 @@ def test_a_reported_failure(fixes_off, name):
     runpy.run_path(path)
 
 
-def device_environment(release, **variables):
-    return support.emulated(release, **variables) if release else support.simulated(**variables)
-
-
 @pytest.mark.apple(here=True)
 @pytest.mark.device(here=True)
 @pytest.mark.parametrize("name", names("plugin"))
 def test_a_predicted_fault(name, release):
     """In processes of their own, since the plugin's caches outlive a fix, and some faults abort."""
     legacy = name in ON_KERAS_2 and bool(importlib.util.find_spec("tf_keras"))
-    env = device_environment(release, TF_USE_LEGACY_KERAS=str(int(legacy)))
+    env = support.on_device(release, TF_USE_LEGACY_KERAS=str(int(legacy)))
     path = CASES / "plugin" / f"{name}.py"
     is_affected = PREDICTED.get(name, lambda *_: True)(keras_version(legacy), release)
     assert (support.python(path, env=env).returncode != 0) == is_affected

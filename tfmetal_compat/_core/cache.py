@@ -30,13 +30,19 @@ def root() -> Path:
     return Path(os.path.abspath(os.path.expanduser(folder)))
 
 
+def lasting_root() -> Path:
+    """For what cannot be made again, since cleaners purge caches. A folder that is set holds both."""
+    is_set = os.environ.get(settings.CACHE, "").strip()
+    return root() if is_set else Path(platformdirs.user_data_dir("tfmetal-compat"))
+
+
 def read_json(name: str) -> dict[str, Any] | None:
-    """The object stored at this relative path; None if it is missing or damaged."""
+    """The object at this path, absolute or in the cache; None if it is missing or damaged."""
     return _read_object(root() / name)
 
 
 def write_json(name: str, value: dict[str, Any]) -> bool:
-    """Stores an object at this relative path, and says whether that was possible."""
+    """Stores an object at such a path, and says whether that was possible."""
     try:
         write_atomically(root() / name, json.dumps(value, indent=1, sort_keys=True))
     except OSError:

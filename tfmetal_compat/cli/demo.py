@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 
 from rich.live import Live
 
 from tfmetal_compat import demo
 from tfmetal_compat._core import settings
 from tfmetal_compat.cli import options
-from tfmetal_compat.errors import EXIT_FINDINGS, EXIT_OK
+from tfmetal_compat.errors import EXIT_FINDINGS, EXIT_OK, UnavailableError
 from tfmetal_compat.install import environment
 from tfmetal_compat.report import demo as view
 from tfmetal_compat.report.output import console
@@ -30,11 +31,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     environment.tensorflow_folder()  # Says so at once if there is none.
-    arguments.simulate = arguments.simulate or not demo.has_metal_device(os.environ)
+    if not arguments.simulate and not demo.has_metal_device(os.environ):
+        if sys.platform != "linux":
+            raise UnavailableError(
+                "TensorFlow sees no METAL device here. `tfmetal-compat doctor` says why."
+            )
+        arguments.simulate = True
     env = options.device_environment(arguments)
     out, facts = console(), environment.describe()
     simulated = settings.SIMULATED_FAULTS in env
     device = "simulated METAL device (not a Mac)" if simulated else "this machine's METAL device"
+    if facts["emulated"]:
+        device = "emulated METAL device (not a Mac)"
     out.print(f"TensorFlow {facts['tensorflow']}, Keras {facts['keras']}, {device}\n")
     done: list[demo.Comparison] = []
     with Live(view.table(done), console=out, transient=True) as live:

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from tfmetal_compat._core import settings
-from tfmetal_compat._process import workers
+from tfmetal_compat._process import environments, workers
 from tfmetal_compat.demo.results import Attempt
 from tfmetal_compat.install import environment
 
@@ -43,16 +42,16 @@ def has_metal_device(env: Mapping[str, str]) -> bool:
 def compare(env: Mapping[str, str]) -> Iterator[Comparison]:
     """Yields each job's two attempts as soon as both are done."""
     with contextlib.ExitStack() as stack:
-        workers = [stack.enter_context(workers.Worker(each)) for each in (_raw(env), env)]
-        pool = stack.enter_context(ThreadPoolExecutor(len(workers)))
-        for worker in workers:
+        pair = [stack.enter_context(workers.Worker(each)) for each in (_raw(env), env)]
+        pool = stack.enter_context(ThreadPoolExecutor(len(pair)))
+        for worker in pair:
             stack.callback(worker.kill)  # First of all, or Ctrl-C would wait for the pool.
         for job in TITLES:
-            yield Comparison(job, *pool.map(_attempt, workers, [job] * len(workers)))
+            yield Comparison(job, *pool.map(_attempt, pair, [job] * len(pair)))
 
 
 def _raw(env: Mapping[str, str]) -> dict[str, str]:
-    return {**env, settings.MODE: "off"}
+    return environments.for_child(env, fixes=False)
 
 
 def _attempt(worker: workers.Worker, job: str) -> Attempt:

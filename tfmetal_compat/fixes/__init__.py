@@ -39,6 +39,9 @@ FIXES = (
     Fix("kernel-cache", "The plugin reuses one call's settings for another of the same shape."),
     Fix("op-faults", "The plugin gets single ops wrong for some of their arguments."),
     Fix("variable-ops", "An op must run where its variable lives, and the plugin lacks kernels."),
+    Fix(
+        "missing-kernels", "TensorFlow leaves some ops on the GPU though it has no kernel for them."
+    ),
     Fix("optimizer-fusion", "The plugin's graph pass can abort on an optimizer's update."),
     Fix("gpu-placement", "Ops that the plugin lacks send a training step to the CPU and back."),
     Fix("fused-ops", "Keras spells out work for which the plugin has one kernel."),

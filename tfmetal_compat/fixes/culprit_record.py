@@ -7,14 +7,15 @@ none. Nothing here loads TensorFlow or NumPy.
 from __future__ import annotations
 
 import contextlib
-import os
+import glob
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfmetal_compat._core import cache, settings
-from tfmetal_compat._process import workers
+from tfmetal_compat._process import environments, workers
 from tfmetal_compat.errors import InputError, UnavailableError
 from tfmetal_compat.install import environment
 
@@ -44,7 +45,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Record:
-    file: str  # Relative to the cache.
+    file: str
     identity: dict[str, Any]
     entries: list[Entry]
     applies: bool
@@ -57,12 +58,12 @@ def load() -> list[Entry]:
 
 def records() -> list[Record]:
     """The record that applies here, and those that this Python environment has outgrown."""
-    try:
-        names = sorted(os.listdir(cache.root() / _FOLDER))
-    except OSError:
+    roots = dict.fromkeys([cache.lasting_root(), cache.root()])  # Release 0.1.0 used the cache.
+    paths = [path for root in roots for path in sorted(glob.glob(_pattern(root)))]
+    if not paths:
         return []
     found, identity = [], _identity()
-    for file in (f"{_FOLDER}/{name}" for name in names if name.endswith(".json")):
+    for file in paths:
         stored = cache.read_json(file) or {}
         theirs = stored.get("identity")
         if stored.get("format") != FORMAT or not isinstance(theirs, dict):
@@ -86,15 +87,20 @@ def clear() -> list[Record]:
     found = records()
     for record in found:
         try:
-            (cache.root() / record.file).unlink(missing_ok=True)
+            Path(record.file).unlink(missing_ok=True)
         except OSError as error:
             raise InputError(f"Cannot remove {error.filename}: {error.strerror}.") from error
     return found
 
 
-def in_environment(env: Mapping[str, str] | None, function: str, *arguments: Any) -> Any:
+def in_environment(env: Mapping[str, str] | None, function: str, *arguments: object) -> Any:
     """Calls a function of this module in a process that sees the plugins of `env`."""
-    outcome = workers.call(f"{__name__}:{function}", *arguments, timeout=120, env=env)
+    outcome = workers.call(
+        f"{__name__}:{function}",
+        *arguments,
+        timeout=120,
+        env=environments.for_child(env, fixes=False),
+    )
     if not outcome.ok:
         raise outcome.error or UnavailableError(f"Cannot reach the record: {outcome.message}.")
     return outcome.value
@@ -102,7 +108,7 @@ def in_environment(env: Mapping[str, str] | None, function: str, *arguments: Any
 
 def _add_here(culprits: list[Culprit], with_fixes: bool) -> list[Entry]:
     identity = _identity()
-    file = f"{_FOLDER}/{environment.digest(identity)}.json"
+    file = str(cache.lasting_root() / _FOLDER / f"{environment.digest(identity)}.json")
     with cache.lock(_FOLDER, timeout=60):
         before = {entry.ops: entry for entry in load()}
         entries = dict(before)
@@ -118,10 +124,14 @@ def _add_here(culprits: list[Culprit], with_fixes: bool) -> list[Entry]:
         }
         if entries and not cache.write_json(file, stored):
             raise InputError(
-                f"Cannot write the record in {cache.root()}. "
+                f"Cannot write the record in {cache.lasting_root()}. "
                 f"Set {settings.CACHE} to a writable folder."
             )
     return list(entries.values())
+
+
+def _pattern(root: Path) -> str:
+    return f"{glob.escape(str(root / _FOLDER))}/*.json"
 
 
 def _route(culprit: Culprit, earlier: Entry | None, with_fixes: bool) -> str:

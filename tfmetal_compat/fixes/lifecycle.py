@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
@@ -243,6 +244,8 @@ def _off(why: str) -> Details:
 
 def _announcement(active: list[Fix], metal: bool) -> str:
     kind = "METAL" if settings.simulated_faults() is None else "simulated METAL"
+    if os.environ.get(settings.EMULATED):
+        kind = "emulated METAL"
     device = f" for the {kind} device" if metal else ""
     message = f"fixes on{device}: {', '.join(fix.name for fix in active)}."
     changing = [fix for fix in active if fix.old_weights]

@@ -20,17 +20,19 @@ OP = f"{sources.OP_PREFIX}Fused"
 Compile = Callable[[Mapping[str, str]], Collection[str]]
 
 
-def plan(view: FunctionView) -> tuple[Graph | None, dict[Launch, Kernel]]:
+def plan(
+    view: FunctionView, left_out: Collection[str] = ()
+) -> tuple[Graph | None, dict[Launch, Kernel]]:
     """Changes nothing, and needs no device."""
     may_gain = any(operations.may_fuse(node.op) for node in view.definition.node_def)
     graph = simplifying.read(view) if may_gain else None
-    groups = grouping.find(graph, operations.find(graph)) if graph else []
+    groups = grouping.find(graph, operations.find(graph, left_out)) if graph else []
     return graph, {launch: printing.kernel(launch) for launch in scheduling.launches(groups)}
 
 
-def fuse(view: FunctionView, compile_kernels: Compile) -> int:
+def fuse(view: FunctionView, compile_kernels: Compile, left_out: Collection[str] = ()) -> int:
     """Edits the view's function, and says how many generated kernels it now launches."""
-    graph, kernels = plan(view)
+    graph, kernels = plan(view, left_out)
     if graph is None or not kernels:
         return 0
     ready = compile_kernels({kernel.name: kernel.source for kernel in kernels.values()})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -112,10 +113,11 @@ def may_fuse(op: str) -> bool:
     return is_elementwise(op) or "Bias" in op or op.startswith(("ResourceApply", "Select"))
 
 
-def find(graph: Graph) -> dict[Step, Operation]:
+def find(graph: Graph, left_out: Collection[str] = ()) -> dict[Step, Operation]:
     finder = _Finder()
     for step in graph.steps:
-        finder.visit(step)
+        if step.type not in left_out:
+            finder.visit(step)
     return finder.found
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 from tensorflow.python.framework.cpp_shape_inference_pb2 import CppShapeInferenceResult
+from tensorflow.python.saved_model import loader_impl
 
 if TYPE_CHECKING:
     from typing_extensions import TypeAlias
@@ -68,3 +71,7 @@ def anonymous_name() -> str:
 def seeding() -> object:
     """An object that each `tf.random.set_seed` replaces."""
     return getattr(context.context(), "_rng", None)
+
+
+def read_saved_model(folder: Path) -> SavedModel:
+    return loader_impl.parse_saved_model(str(folder))

@@ -104,7 +104,7 @@ class BaseOp:
     """What an eager op and a node have in common. See `rules.Op`."""
 
     eager: bool
-    is_colocated = False
+    is_colocated = is_inlined = False
 
     def __init__(self, op_type: str, site: Site) -> None:
         self.type = op_type

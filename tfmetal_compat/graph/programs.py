@@ -109,10 +109,9 @@ class Body:
 class Program:
     """A function with those that it calls. `captures` follow its own arguments."""
 
-    def __init__(
-        self, main: FunctionDef, fetch: Callable[[str], FunctionDef] = functions.fetch
-    ) -> None:
-        self._main, self._fetch = main, fetch
+    def __init__(self, main: FunctionDef, library: Mapping[str, FunctionDef] | None = None) -> None:
+        """Without a library, the callees are those that TensorFlow knows."""
+        self._main, self._library = main, library
         self._bodies: dict[str, Body] = {}
         self.captures: list[tf.Tensor] = []
 
@@ -122,8 +121,13 @@ class Program:
 
     def body(self, name: str) -> Body:
         if name not in self._bodies:
-            self._bodies[name] = Body(self._fetch(name))
+            self._bodies[name] = Body(
+                self._library[name] if self._library else functions.fetch(name)
+            )
         return self._bodies[name]
+
+    def function_names(self) -> list[str]:
+        return sorted(self._library or functions.names())
 
     def walk(self, body: Body | None = None, caller: str = "") -> Iterator[tuple[str, Node]]:
         """Every node, those of the callees included, with its name once all are inlined."""

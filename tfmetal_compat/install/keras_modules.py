@@ -10,6 +10,11 @@ from typing import Any
 
 from tfmetal_compat._core import import_hooks
 
+# A layer, model or optimizer of Keras 2 or Keras 3, which share no base class.
+Layer = Any
+Model = Layer
+Optimizer = Layer
+
 NAMES = ("keras", "tf_keras")
 LEGACY = "TF_USE_LEGACY_KERAS"
 LEGACY_SPELLINGS = ("true", "True", "1")  # TensorFlow ignores any other spelling.
@@ -24,7 +29,7 @@ def current() -> ModuleType:
     return importlib.import_module("tf_keras" if legacy or "tf_keras" in sys.modules else "keras")
 
 
-def owner(instance: Any) -> ModuleType | None:
+def owner(instance: object) -> ModuleType | None:
     """The Keras that a model, layer or optimizer belongs to."""
     packages = (base.__module__.partition(".")[0] for base in type(instance).__mro__)
     return next((sys.modules[name] for name in packages if name in NAMES), None)
@@ -33,6 +38,12 @@ def owner(instance: Any) -> ModuleType | None:
 def is_built_in(layer: object) -> bool:
     """Whether it is one of Keras's own layers, and no model."""
     return type(layer).__module__.partition(".")[0] in NAMES and not hasattr(layer, "predict")
+
+
+def lookup_tables(model: Model) -> list[object]:
+    """Those of its StringLookup and IntegerLookup layers."""
+    layers = model._flatten_layers()
+    return [layer.lookup_table for layer in layers if hasattr(layer, "lookup_table")]
 
 
 def loaded() -> list[ModuleType]:

@@ -14,7 +14,7 @@ from tfmetal_compat.errors import InputError, unknown_name
 from tfmetal_compat.models import adapters, losses
 from tfmetal_compat.models.adapters import Input
 from tfmetal_compat.models.arrays import Packed
-from tfmetal_compat.models.source import Source
+from tfmetal_compat.models.source import Arrays, Source
 
 UNKNOWN_SIZE = 32  # For an axis that neither the model nor the user gives.
 BATCHES = 8  # Held in memory. Predictions use all of them, and each training step one.
@@ -127,6 +127,16 @@ def targets(data: Data, outputs: Sequence[losses.Output], seed: int) -> list[Any
         losses.make_target(output, (count, *output.spec.shape[1:]), rng) if array is None else array
         for output, array in zip(outputs, given)
     ]
+
+
+def outputs(data: Data, described: Sequence[losses.Output], given: Arrays) -> list[np.ndarray]:
+    """The sampled rows of outputs that the user saved for the same data."""
+    arrays = _match(given, [output.name for output in described], "output")
+    for array in arrays:
+        if data.rows is not None and tuple(array.shape[:1]) != (data.total,):
+            raise InputError(f"There are {data.total} samples, but the outputs are {array.shape}.")
+    arrays = [array.leading(None) if isinstance(array, Packed) else array for array in arrays]
+    return [_take(array, data.rows) for array in arrays]
 
 
 def _labels(array: Any, output: losses.Output, data: Data) -> Any:

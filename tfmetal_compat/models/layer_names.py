@@ -96,9 +96,7 @@ class LayerNames:
         backward = self.is_backward(path)
         if LOSS_SCOPE in path:
             return LayerName(LOSS, LOSS, backward)
-        marks = dict.fromkeys(map(int, _MARK.findall(path)))
-        layers = [self._marked[mark] for mark in marks if mark in self._marked]
-        if layers:
+        if layers := self.marked(path):
             # Users know MultiHeadAttention or LSTM by its own name, not by its parts'.
             named = next(
                 (layer for layer in layers if keras_modules.is_built_in(layer)), layers[-1]
@@ -110,6 +108,11 @@ class LayerNames:
             if name not in self._containers and (name in self._leaves or self._incomplete):
                 return LayerName(name, "/".join(names[min(depth, 1) : depth + 1]), backward)
         return None
+
+    def marked(self, path: str) -> list[keras_modules.Layer]:
+        """The layers that were running when this node was traced, the outermost first."""
+        marks = dict.fromkeys(map(int, _MARK.findall(path)))
+        return [self._marked[mark] for mark in marks if mark in self._marked]
 
     def whole(self) -> LayerName:
         return LayerName(self._whole, self._whole)

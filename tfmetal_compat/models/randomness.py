@@ -27,7 +27,7 @@ def draw(node: Node, inputs: list[Any]) -> list[Any]:
     """Runs a random op as it runs in a function after `pin`."""
     with tf.device(replay.CPU):
         if node.type not in _STATELESS:
-            # With the node's own seeds it would share a kernel, and so a stream, with the user's op.
+            # With its own seeds it would share a kernel, and so a stream, with the user's op.
             seeds = {"seed": _seed(node.name)[0]} if "seed" in node.values else {}
             return replay.run_op(node, inputs, {**node.values, **seeds})
         names = [argument.name for argument in node.signature.input_arg]

@@ -3,26 +3,38 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Union
+
+from numpy.typing import ArrayLike
 
 from tfmetal_compat.errors import InputError
+from tfmetal_compat.install.keras_modules import Model
 from tfmetal_compat.models import arrays, model_files
 
 DEFAULT_STEPS = 3
 DEFAULT_MAX_UNPACKED = 1.0  # GiB
+
+Path = Union[str, "os.PathLike[str]"]
+# An array, a list or a dict of them, a dataset, or the path of a .npy or .npz file.
+Arrays = Union[ArrayLike, Mapping[str, ArrayLike], Path]
+# Without the batch axis: one shape, or one for each input.
+Shapes = Union[Sequence[int], Sequence[Sequence[int]], Mapping[str, Sequence[int]]]
+# A dict as Keras takes it, or the Python files and modules that define them.
+CustomObjects = Union[Mapping[str, Callable[..., object]], Sequence[Path], Path]
 
 
 @dataclass(frozen=True)
 class Source:
     """A model and its data, each in memory or as a path. See `check_model` for the fields."""
 
-    model: Any
-    x: Any = None
-    y: Any = None
-    input_shape: Any = None
+    model: Model | Path
+    x: Arrays | None = None
+    y: Arrays | None = None
+    input_shape: Shapes | None = None
     batch_size: int | None = None
-    custom_objects: Any = None
+    custom_objects: CustomObjects | None = None
     allow_code: bool = False
     max_unpacked: float = DEFAULT_MAX_UNPACKED
     seed: int = 0
@@ -41,7 +53,7 @@ class Source:
             return None
         return model_files.inspect(self.model, self.allow_code, self.max_unpacked * model_files.GIB)
 
-    def opened(self, data: Any) -> Any:
+    def opened(self, data: Arrays | None) -> Any:
         limit = self.max_unpacked * model_files.GIB
         return arrays.open_arrays(data, limit) if is_path(data) else data
 
@@ -52,7 +64,7 @@ class Source:
         self.opened(self.y)
 
 
-def is_path(value: Any) -> bool:
+def is_path(value: object) -> bool:
     return isinstance(value, (str, os.PathLike))
 
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tfmetal_compat.report.output import printable
+
+if TYPE_CHECKING:
+    from tfmetal_compat.runner.placement import Placement
 
 _WIDTH = 100
 
 
-def as_text(placement: dict[str, Any]) -> str:
+def as_text(placement: Placement) -> str:
     gpu, cpu = placement["gpu"], placement["cpu"]
     on_cpu = sum(sum(ops.values()) for ops in cpu.values())
     device = " on the simulated device" if placement["simulated"] else ""
-    lines = ["", f"Placement{device} (an op counts once, however often it ran)"]
+    lines = ["", f"Placement{device} (an op counts once; datasets, saving and text are left out)"]
     lines += ["", f"On the GPU: {sum(gpu.values())}", *_listed(gpu, 2)]
     lines += ["", f"On the CPU: {on_cpu}"]
     for reason, ops in cpu.items():
@@ -23,6 +26,7 @@ def as_text(placement: dict[str, Any]) -> str:
     lines += _fixes(placement["fixes"]) or [
         "  none applies here" if placement["enabled"] else "  the fixes are off"
     ]
+    lines += [f"  {reason}" for reason in placement["declined"]]
     return printable("\n".join(lines)) + "\n"
 
 
@@ -36,14 +40,15 @@ def _wrapped(text: str, indent: int) -> list[str]:
     return [" " * indent + line for line in lines]
 
 
-def _fixes(fixes: dict[str, dict[str, Any]]) -> list[str]:
-    lines = []
+def _fixes(fixes: dict[str, dict[str, object]]) -> list[str]:
+    lines, unused = [], []
     for name, fix in fixes.items():
-        route = f"  route {fix['route']}: {fix.get('route_reason')}" if "route" in fix else ""
-        if fix["fired"]:
+        has_route = fix.get("route") not in (None, "untested")
+        route = f"  route {fix['route']}: {fix.get('route_reason')}" if has_route else ""
+        if fix["fired"] or route:
             lines.append(f"  {name:<17}{fix['fired']:>6}{route}")
-    unused = [name for name, fix in fixes.items() if not fix["fired"]]
+        else:
+            unused.append(name)
     if unused:
-        text = f"on, but replaced no op: {', '.join(unused)}"
-        lines += _wrapped(text, 2)
+        lines += _wrapped(f"on, but replaced no op: {', '.join(unused)}", 2)
     return lines

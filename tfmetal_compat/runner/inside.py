@@ -92,10 +92,10 @@ def _wait_for_the_import(mode: str) -> None:
     os.environ.pop(inheritance.AT_START, None)
 
     def watching(name: str, /, *args: Any, **options: Any) -> ModuleType:
-        if name.partition(".")[0] == "tfmetal_compat" and builtins.__import__ is watching:
-            if not sys._getframe(1).f_code.co_filename.startswith(_PACKAGE):
-                builtins.__import__ = original
-                shim.start()
+        is_package = name.partition(".")[0] == "tfmetal_compat" and builtins.__import__ is watching
+        if is_package and not sys._getframe(1).f_code.co_filename.startswith(_PACKAGE):
+            builtins.__import__ = original
+            shim.start()
         return original(name, *args, **options)
 
     builtins.__import__ = watching

@@ -13,6 +13,7 @@ from tfmetal_compat.runtime import rule_book
 
 _INPUT_PIPELINE = re.compile("Dataset|Iterator|Optional")
 _FILES = re.compile("^(Save|Restore|Merge)V2|ShardedFilename|Summary|(Read|Write)File")
+_TEXT = re.compile("String|Regex")
 _SIZES = ("int32", "int64", "bool")
 
 
@@ -22,6 +23,7 @@ class Placement(TypedDict):
     gpu: dict[str, int]  # By op.
     cpu: dict[str, dict[str, int]]  # By reason and op.
     fixes: dict[str, dict[str, object]]
+    declined: list[str]
 
 
 def summarize(nodes: Iterable[recording.Node]) -> Placement:
@@ -33,7 +35,7 @@ def summarize(nodes: Iterable[recording.Node]) -> Placement:
     gpu: Counter[str] = Counter()
     cpu: dict[str, Counter[str]] = {}
     for node in nodes:
-        if node.op in recording.PLUMBING:
+        if node.op in recording.PLUMBING or _is_host_work(node):
             continue
         name = f"{node.op}({'+'.join(node.fused_ops)})" if node.fused_ops else node.op
         if node.device == "GPU":
@@ -51,12 +53,17 @@ def summarize(nodes: Iterable[recording.Node]) -> Placement:
             for name, fix in status["fixes"].items()
             if fix["active"] or rule_book.fired[name]
         },
+        "declined": [f"{fix} left {op} alone: {why}" for fix, op, why in rule_book.declined],
     }
 
 
+def _is_host_work(node: recording.Node) -> bool:
+    """Datasets, saving and text belong on the CPU, and would drown the ops that matter."""
+    is_text = node.dtype == "string" or _TEXT.search(node.op)
+    return bool(is_text or _INPUT_PIPELINE.search(node.op) or _FILES.search(node.op))
+
+
 def _reason(node: recording.Node, registries: list[dict[str, frozenset[str] | None]]) -> str:
-    if _INPUT_PIPELINE.search(node.op) or _FILES.search(node.op) or node.dtype == "string":
-        return "work for the host (data, files, text)"
     dtypes = [registry[node.op] for registry in registries if node.op in registry]
     if not any(allowed is None or node.dtype in allowed for allowed in dtypes):
         if dtypes and node.dtype:

@@ -16,6 +16,7 @@ from tfmetal_compat.graph.functions import FunctionDef, HandleData, NodeDef, Sha
 from tfmetal_compat.graph.op_defs import Unpack
 from tfmetal_compat.graph.shapes import Inference, Output
 from tfmetal_compat.graph.site import Site
+from tfmetal_compat.runtime import xla
 
 # What TensorFlow knows of the variable behind each resource argument; None where nothing.
 Variables = tuple[Optional[HandleData], ...]
@@ -121,9 +122,8 @@ class FunctionView:
         return [self.shapes.tensor(self.definition.ret[result.name]).shape for result in results]
 
     def _callee(self, node: NodeDef, name: str) -> FunctionView:
-        original = name.partition(FUNCTION_MARK)[
-            0
-        ]  # Its copy may hide shapes in generated kernels.
+        # Its copy may hide shapes in generated kernels.
+        original = name.partition(FUNCTION_MARK)[0]
         return FunctionView(functions.fetch(original), self.site, self.variables_passed_by(node))
 
 
@@ -137,6 +137,7 @@ class NodeOp(op_defs.BaseOp):
         self.node = node
         self._view = view
         self.is_colocated = "_class" in node.attr
+        self.is_inlined = xla.is_lowered(node)
         if self.is_colocated:
             self.on_gpu = False
 

@@ -58,6 +58,10 @@ class Rewriter:
         changes.read_variables = view.read_variables
         if not (site.on_cpu or site.portable or site.emitted_by):
             self._run_passes(definition, site, variables, changes)
+        if self._forbids_clustering and not site.on_cpu:
+            for node in definition.node_def:
+                xla.forbid_clustering(node)
+            changes.edited = True
         return changes
 
     def _run_passes(
@@ -86,9 +90,6 @@ class Rewriter:
                 site, edited = site._replace(lost_xla=True), True
             if site.lost_xla:
                 edited |= xla.lower_control_flow(node)
-            if self._forbids_clustering:
-                xla.forbid_clustering(node)
-                edited = True
         if op_defs.find(op) is None:
             node.op = self._copy_of(op, site, view.variables_passed_by(node))
             return edited or node.op != op

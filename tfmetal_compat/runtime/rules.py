@@ -25,6 +25,7 @@ class Op(Protocol):
     on_cpu: bool  # It is placed on the CPU, and only rules with `on_cpu` see it.
     on_gpu: bool  # False where it may run on the CPU. A GPU-only op needs this to be true.
     is_colocated: bool  # It must run wherever some other node does.
+    is_inlined: bool  # A loop or a conditional whose ops TensorFlow places one by one.
     lost_xla: bool  # It stands in a function that asked for XLA and will not get it.
 
     def attr(self, name: str) -> Any:

@@ -11,7 +11,8 @@ from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.graph.functions import FunctionDef, NodeDef
 
 _REQUESTS = ("_XlaMustCompile", "_XlaCompile")
-_CONTROL_FLOW = {"If", "StatelessIf", "While", "StatelessWhile", "Case", "StatelessCase"}
+_LOWERED = "_lower_using_switch_merge"
+CONTROL_FLOW = {"If", "StatelessIf", "While", "StatelessWhile", "Case", "StatelessCase"}
 
 
 def must_compile(holder: FunctionDef | NodeDef) -> bool:
@@ -31,10 +32,14 @@ def withdraw(holder: FunctionDef | NodeDef) -> bool:
 
 def lower_control_flow(node: NodeDef) -> bool:
     """Gives a loop or a branch that was traced for XLA the form that it has without."""
-    if node.op not in _CONTROL_FLOW or "_lower_using_switch_merge" in node.attr:
+    if node.op not in CONTROL_FLOW or _LOWERED in node.attr:
         return False
-    node.attr["_lower_using_switch_merge"].b = True
+    node.attr[_LOWERED].b = True
     return True
+
+
+def is_lowered(node: NodeDef) -> bool:
+    return _LOWERED in node.attr and node.attr[_LOWERED].b
 
 
 def cpu_is_clustered() -> bool:

@@ -9,11 +9,16 @@ from tfmetal_compat.fixes.base import Hooks
 from tfmetal_compat.fixes.fusion import route
 from tfmetal_compat.fusion import compiler
 from tfmetal_compat.native import generated
+from tfmetal_compat.runtime import plugin_pass
 from tfmetal_compat.runtime.function_view import FunctionView
+
+# Whoever skips the fix `activations` wants these as the plugin fuses them, for old weights.
+_PLUGINS_OWN = ("BiasAdd", "Relu", "Relu6", "Elu", "LeakyRelu")
 
 
 def fuse(view: FunctionView) -> int:
-    return 0 if route.is_ruled_out() else compiler.fuse(view, _compile)
+    left_out = () if plugin_pass.is_off() else _PLUGINS_OWN
+    return 0 if route.is_ruled_out() else compiler.fuse(view, _compile, left_out)
 
 
 def _compile(kernels: Mapping[str, str]) -> list[str]:

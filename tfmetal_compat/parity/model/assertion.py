@@ -15,7 +15,7 @@ from tfmetal_compat.models import tracing
 from tfmetal_compat.models.layer_names import LayerNames
 from tfmetal_compat.models.variables import Variables, run_on_cpu
 from tfmetal_compat.parity.model import drift, summary
-from tfmetal_compat.parity.model.program_check import Program, require_gpu, switched
+from tfmetal_compat.parity.model.program_check import ProgramCheck, require_gpu, switched
 from tfmetal_compat.parity.model.results import CALL, GRAPH, Drift, ModelReport
 
 

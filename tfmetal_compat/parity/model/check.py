@@ -12,11 +12,16 @@ from tfmetal_compat._core import comparison
 from tfmetal_compat.errors import CompatError, InputError, one_line
 from tfmetal_compat.graph.programs import Program
 from tfmetal_compat.graph.replay import CPU, GPU
+from tfmetal_compat.install.keras_modules import Model
 from tfmetal_compat.models import loading, losses
 from tfmetal_compat.models.layer_names import OPTIMIZER, LayerName
 from tfmetal_compat.models.source import (
     DEFAULT_MAX_UNPACKED,
     DEFAULT_STEPS,
+    Arrays,
+    CustomObjects,
+    Path,
+    Shapes,
     Source,
     require_count,
 )
@@ -39,15 +44,15 @@ _UPDATE_SLACK = 16.0  # An update is a dozen ops or more.
 
 
 def check_model(
-    model: Any,
-    x: Any = None,
-    y: Any = None,
+    model: Model | Path,
+    x: Arrays | None = None,
+    y: Arrays | None = None,
     *,
-    input_shape: Any = None,
+    input_shape: Shapes | None = None,
     batch_size: int | None = None,
     steps: int = DEFAULT_STEPS,
     with_fixes: bool = False,
-    custom_objects: Any = None,
+    custom_objects: CustomObjects | None = None,
     allow_code: bool = False,
     max_unpacked: float = DEFAULT_MAX_UNPACKED,
     seed: int = 0,
