@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import tfmetal_compat
+from tfmetal_compat._core import cache, settings
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -28,6 +29,14 @@ def simulated(faults=None, **variables):
     if sys.platform != "linux":
         pytest.skip("It needs the simulator, which runs on Linux only.")
     return {**simulator.environment(faults, base=plain()), **variables}
+
+
+def untested(folder, faults=None):
+    """The simulator, with a cache in `folder` that holds the builds but no verdict."""
+    env = simulated(faults, **{settings.CACHE: str(folder)})
+    for built in (*cache.root().glob("kernels-*"), *cache.root().glob("simulator-shaders-*")):
+        (folder / built.name).symlink_to(built)
+    return env
 
 
 def emulated(release, **variables):

@@ -8,13 +8,6 @@ import pytest
 from tests import support
 
 PACKAGE = support.ROOT / "tfmetal_compat"
-UPWARD = {
-    # These run in a child process, as a user's script would.
-    ("doctor/trials.py", "__init__"),
-    # Notebooks ask the result itself for its HTML.
-    ("parity/results.py", "report"),
-    ("parity/model/results.py", "report"),
-}
 
 pytestmark = pytest.mark.no_tensorflow
 
@@ -49,7 +42,7 @@ def test_imports_run_downward():
         part, target = re.split(r"[/.]", file)[0], target if target in depth else "__init__"
         if package == PACKAGE.name and target != part and depth[target] <= depth[part]:
             upward.add((file, target))
-    assert upward == UPWARD
+    assert not upward
 
 
 def test_the_table_lists_every_part():
@@ -63,3 +56,7 @@ def test_tensorflows_private_api_stays_in_the_graph_and_the_runtime():
         "graph",
         "runtime",
     }
+
+
+def test_few_modules_stand_loose():
+    assert len(list(PACKAGE.glob("*.py"))) <= 6

@@ -1,60 +1,87 @@
-"""What release 0.1.0 stored still opens. Add a text for each new format, and never edit one."""
+"""What release 0.1.0 stored and offered still works. It wrote stored/0.1.0/; never edit those."""
 
+import argparse
+import importlib
+import inspect
 import json
+import operator
 
 import pytest
 
-from tfmetal_compat._core import settings
-from tfmetal_compat.fixes import culprit_record, device_tests
-from tfmetal_compat.fixes.activations import choice
+import tfmetal_compat
+from tests import support
+from tfmetal_compat import simulator
+from tfmetal_compat._core import cache, settings
+from tfmetal_compat.fixes import FIXES, culprit_record
 from tfmetal_compat.install import environment
 
-pytestmark = pytest.mark.no_tensorflow
-
-VERDICT_1 = """{"format": 1, "expires": null, "verdict": {
-    "route": "kernels", "reason": "passed", "right_routes": ["kernels", "stock"],
-    "wrong_ops": ["Tanh"], "kept_fusions": ["Relu"], "lacked_compiler": false}}"""
-
-RECORD_1 = """{"format": 1, "prefix": "/env", "culprits": [
-    {"ops": ["Exp"], "route": "reroute", "condition": "float32"},
-    {"ops": ["MatMul", "BiasAdd", "Relu"], "route": "import", "condition": "in a graph only"},
-    {"ops": ["Conv2D", "BiasAdd"], "route": "unfuse", "condition": ""},
-    {"ops": ["Sum"], "route": "cpu", "condition": ""}]}"""
+STORED = support.ROOT / "tests" / "stored" / "0.1.0"
+INTERFACE = json.loads((STORED / "interface.json").read_text())
 
 
-@pytest.fixture
-def store(tmp_path, monkeypatch):
+@pytest.mark.device
+def test_its_verdicts_decide_the_routes_with_no_new_test(tmp_path, monkeypatch):
     monkeypatch.setenv(settings.CACHE, str(tmp_path))
-    monkeypatch.setattr(device_tests, "_verdicts", {})
-
-    def write(name, text):
-        (tmp_path / name).parent.mkdir(parents=True)
-        (tmp_path / name).write_text(text)
-
-    return write
-
-
-def test_a_verdict_of_format_1(store):
-    store(f"verdicts/{environment.fingerprint()}/stored.json", VERDICT_1)
-    expected = choice.Choice("kernels", "passed", ["kernels", "stock"], ["Tanh"], ["Relu"])
-    assert choice.from_record(device_tests.known("stored")) == expected
+    for path in (STORED / "verdicts").iterdir():
+        stored = json.loads(path.read_text())
+        cache.write_json(f"verdicts/{environment.fingerprint()}/{path.name}", stored)
+    fixes = tfmetal_compat.status()["fixes"]
+    assert fixes["slice-gradient"]["route_reason"] == "the GPU is wrong at rank 5"
+    assert fixes["conv3d"]["route"] == "gpu"
+    assert fixes["activations"]["route"] is None  # It was about other kernels.
 
 
-def test_a_record_of_format_1(store):
+@pytest.mark.no_tensorflow
+def test_its_record_is_read_from_the_cache_and_a_new_one_outlasts_that(tmp_path, monkeypatch):
+    monkeypatch.delenv(settings.CACHE)
+    for name in ("HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    record = json.loads((STORED / "record.json").read_text())
     here = {**environment.device_identity(), "simulated_faults": None}
     # A record applies only if its identity is equal, so a new key would orphan every old one.
-    assert set(here) == {
-        "chip",
-        "plugins",
-        "simulated",
-        "simulated_faults",
-        "tensorflow",
-        "tensorflow_metal",
-    }
-    store("culprits/any.json", json.dumps({**json.loads(RECORD_1), "identity": here}))
-    assert [(entry.name, entry.route, entry.condition) for entry in culprit_record.load()] == [
-        ("Exp", "reroute", "float32"),
-        ("MatMul + BiasAdd + Relu", "import", "in a graph only"),
-        ("Conv2D + BiasAdd", "unfuse", ""),
-        ("Sum", "cpu", ""),
-    ]
+    assert set(here) == set(record["identity"])
+    cache.write_json("culprits/any.json", {**record, "identity": here})
+    assert [(entry.name, entry.route) for entry in culprit_record.load()] == [("Exp", "reroute")]
+
+    from tfmetal_compat.parity.results import Culprit, Report
+
+    culprit_record.add(Report(culprits=[Culprit(("Log",), "mismatch")]))
+    (cache.root() / "culprits" / "any.json").unlink()
+    assert [entry.name for entry in culprit_record.load()] == ["Exp", "Log"]
+    assert cache.root() not in (cache.lasting_root(), *cache.lasting_root().parents)
+
+
+@pytest.mark.matrix
+@pytest.mark.device(TF_USE_LEGACY_KERAS="1")
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
+def test_a_model_with_its_legacy_adamw_goes_on_training(suffix):
+    import numpy as np
+    import tensorflow as tf
+
+    from tests.toolbox import all_keras
+
+    if not (tf.__version__[:4] in ("2.13", "2.14") or "tf_keras" in all_keras()):
+        pytest.skip("It needs Keras 2.13 or later.")
+    model = tf.keras.models.load_model(str(STORED / f"legacy_adamw{suffix}"))
+    assert isinstance(model.optimizer, tfmetal_compat.LegacyAdamW)
+    assert model.optimizer.get_config()["weight_decay"] == 0.125
+    model.train_on_batch(np.ones((2, 2)), np.ones(2))
+    assert suffix == ".keras" or int(model.optimizer.iterations) == 3  # Keras saves no more there.
+
+
+def test_every_function_takes_its_arguments_in_their_order():
+    for name, before in INTERFACE["parameters"].items():
+        now = inspect.signature(operator.attrgetter(name)(tfmetal_compat)).parameters
+        assert list(now)[: len(before)] == before, name
+
+
+@pytest.mark.no_tensorflow
+def test_every_flag_fix_and_fault_is_still_there():
+    for command, flags in INTERFACE["flags"].items():
+        parser = argparse.ArgumentParser()
+        module = importlib.import_module(f"tfmetal_compat.cli.{command.replace('-', '_')}")
+        module.add_arguments(parser)
+        assert [flag for flag in flags if flag not in parser.format_help()] == []
+    assert set(INTERFACE["fixes"]) <= {fix.name for fix in FIXES}
+    assert set(INTERFACE["faults"]) <= set(simulator.FAULTS)
+    assert set(INTERFACE["status"]) <= set(tfmetal_compat.status())

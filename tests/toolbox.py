@@ -4,10 +4,13 @@ import contextlib
 import logging
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfmetal_compat
 from tfmetal_compat._core import notices
+from tfmetal_compat.fixes import shim
+from tfmetal_compat.install import keras_modules
 
 
 def dense_relu(x, activation=tf.nn.relu):
@@ -42,6 +45,16 @@ def stock_cpu():
     finally:
         if was_enabled:
             tfmetal_compat.enable()
+
+
+@contextlib.contextmanager
+def plain_cpu():
+    """As on a machine with no GPU: where it sees one, Keras 3 picks the fused recurrent op."""
+    with shim.fixes_off(), tf.device("/CPU:0"), pytest.MonkeyPatch.context() as patch:
+        for keras in filter(keras_modules.is_keras3, [keras_modules.current()]):
+            backend = keras_modules.source_module(keras, "backend.tensorflow.rnn")
+            patch.setattr(backend, "_is_gpu_available", lambda: False)
+        yield
 
 
 def executed_ops(function, *arguments):

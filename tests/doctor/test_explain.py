@@ -7,7 +7,7 @@ import pytest
 from tests import support
 from tests.doctor.test_real_wheels import MATRIX
 from tfmetal_compat.doctor.explain import explain
-from tfmetal_compat.doctor.signatures import signatures
+from tfmetal_compat.doctor.run_errors import SIGNATURES
 from tfmetal_compat.fixes import FIXES
 
 pytestmark = pytest.mark.no_tensorflow
@@ -111,7 +111,7 @@ def test_a_run_with_the_fixes_on_is_not_told_to_add_the_import():
 
 
 def test_every_signature_names_a_fix_that_exists():
-    assert {signature.fix for signature in signatures()} - {""} <= {fix.name for fix in FIXES}
+    assert {signature.fix for signature in SIGNATURES} - {""} <= {fix.name for fix in FIXES}
 
 
 def test_the_command_reads_a_file_and_standard_input(tmp_path):
@@ -122,3 +122,43 @@ def test_the_command_reads_a_file_and_standard_input(tmp_path):
     assert support.cli("doctor", "--explain", input=MESSAGES[0][1]).stdout == from_file.stdout
     unknown = support.cli("doctor", "--explain", "--json", "-", input="KeyError: 1")
     assert (unknown.returncode, json.loads(unknown.stdout)["checks"]) == (0, [])
+
+
+PASTED = {
+    "command_buffer": "command-buffer",
+    "distutils": "setuptools",
+    "harmless_remapper": "graph-optimizer",
+    "illegal_instruction": "intel-python",
+    "mlir_pass_manager": "mpsgraph",
+    "multiple_kernels": "two-kernels",
+    "mutex_abort": "pyarrow",
+    "no_kernel": "no-kernel",
+    "old_macos": "macos",
+    "soft_placement_off": "soft-placement",
+    "tflite_llvm": "tflite",
+    "v1_session": "session",
+}
+
+
+@pytest.mark.parametrize(("log", "name"), PASTED.items())
+def test_a_pasted_log_gets_its_own_cause_and_no_fix(log, name):
+    (found,) = explain((support.ROOT / "tests/doctor/logs" / f"{log}.log").read_bytes())
+    assert (found.name, found.fix, found.is_harmless) == (name, "", "harmless" in log)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("Illegal instruction: 4", "intel-python"),
+        ("[mutex.cc : 452] RAW: Lock blocking 0x6000", "pyarrow"),
+        ("No registered 'Qr' OpKernel for 'GPU' devices compatible with node", "no-kernel"),
+        (
+            "Because tensorflow-metal==1.2.0 has no wheels with a matching ABI tag",
+            "no-plugin-wheel",
+        ),
+        ("layout failed: Invalid argument: Size of values 0 does not match", "graph-optimizer"),
+        ("Created TensorFlow device (/device:GPU:0 with 0 MB memory)", "start-up-lines"),
+    ],
+)
+def test_other_spellings(text, name):
+    assert [found.name for found in explain(text)] == [name]

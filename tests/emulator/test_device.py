@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import tfmetal_compat
+from tests import support
+from tfmetal_compat._process import workers
+from tfmetal_compat.parity.ops import reported
 
-pytestmark = pytest.mark.apple
 
-
+@pytest.mark.apple
 def test_apples_pass_loses_the_relu_and_our_kernels_cure_it(fixes_off):
     import tensorflow as tf
 
@@ -19,4 +21,44 @@ def test_apples_pass_loses_the_relu_and_our_kernels_cure_it(fixes_off):
     np.testing.assert_array_equal(dense(x), [[10, -11]])
     tfmetal_compat.enable()
     np.testing.assert_array_equal(dense(x), [[10, 0]])
-    assert "kernels" in str(tfmetal_compat.status())
+    assert tfmetal_compat.status()["fixes"]["activations"]["route"] == "kernels"
+
+
+def fused_kernels():
+    """What the device's graph pass makes of the training steps of two real Keras models."""
+    import tensorflow as tf
+
+    from tfmetal_compat.graph import recording
+
+    tfmetal_compat.disable()
+    layers, found = tf.keras.layers, []
+    image = [layers.Conv2D(4, 2, activation=name) for name in ("relu", "relu6", "leaky_relu", None)]
+    dense = [layers.Dense(4, name) for name in ("relu", "relu6", "leaky_relu", "tanh", "gelu")]
+    for stack, shape in ([*image, layers.BatchNormalization()], (6, 6, 2)), (dense, (3,)):
+        model = tf.keras.Sequential([tf.keras.Input(shape), *stack, layers.Flatten()])
+        model.compile("sgd", "mse")
+        with recording.record() as run:
+            model.train_on_batch(np.ones((2, *shape)), np.ones((2, 1)))
+        fused = (node for node in run.nodes if node.op.startswith("_Fused"))
+        found.append(sorted((node.op, *node.fused_ops) for node in fused))
+    return found
+
+
+@pytest.mark.apple(here=True)
+def test_the_simulator_fuses_what_apples_pass_fuses(release):
+    apples, ours = (
+        workers.call(f"{__name__}:fused_kernels", timeout=600, env=env)
+        for env in (support.emulated(release), support.simulated())
+    )
+    assert apples.ok and all(apples.value), apples.output
+    assert ours.value == apples.value
+
+
+@pytest.mark.apple("1.2.0", here=True)
+def test_the_checker_finds_each_predicted_fault_and_the_import_cures_it(release):
+    predicted = {name for name, fault in reported.KNOWN.items() if fault.is_predicted}
+    raw = reported.find_faults(support.emulated(release), timeout=120)
+    present = {name for name, found in raw.items() if found.status == "present"}
+    assert predicted | {"fused_relu_dropped"} <= present
+    fixed = reported.find_faults(support.emulated(release), timeout=120, with_fixes=True)
+    assert {found.status for found in fixed.values()} == {"absent"}

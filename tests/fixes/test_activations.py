@@ -36,7 +36,8 @@ def test_every_fused_pattern(fixes_off, activation, producer, dtype):
         return getattr(tf.nn, activation)(tf.nn.bias_add(product, bias))
 
     expected, function = layer(*inputs).numpy(), tf.function(layer)
-    assert abs(function(*inputs).numpy() - expected).max() > 1
+    if (producer, activation) != ("batch_matmul", "leaky_relu"):  # No pass fuses this one.
+        assert abs(function(*inputs).numpy() - expected).max() > 1
     tfmetal_compat.enable()
     np.testing.assert_allclose(function(*inputs), expected, rtol=2e-3, atol=2e-3)
 
@@ -81,6 +82,7 @@ def test_eager_activations_and_the_rest_of_grappler_are_untouched():
     from tests.toolbox import dense_relu, executed_ops, ones
     from tfmetal_compat.runtime import rule_book
 
+    tfmetal_compat.enable(skip=["fusion"])
     before = rule_book.fired["activations"]
     tf.nn.relu(ones())
     assert rule_book.fired["activations"] == before

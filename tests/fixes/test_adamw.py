@@ -208,6 +208,7 @@ def test_launches_per_variable(package):
 
     if not has_kernel("ResourceApplyAdam", {"T": tf.float32}):
         pytest.skip("this TensorFlow's Linux wheel lets a plugin have no kernels on variables")
+    tfmetal_compat.enable(skip=["fusion"])
     weights = [tf.Variable(tf.ones(3)) for _ in range(8)]
     optimizer = optimizer_class(load(package), "AdamW")()
     optimizer.build(weights)

@@ -206,9 +206,9 @@ def test_half_precision(fixes_off, route, monkeypatch):
 
 @pytest.mark.device
 def test_no_dimension_passes_the_limit(monkeypatch):
-    from tfmetal_compat.lowering import layouts
+    from tfmetal_compat.graph import op_defs
 
-    largest, stock = [], layouts.stock
+    largest, stock = [], op_defs.call
 
     def watched(op_type, attrs, *inputs):
         result = stock(op_type, attrs, *inputs)
@@ -216,7 +216,7 @@ def test_no_dimension_passes_the_limit(monkeypatch):
             largest.extend(max(t.shape) for t in (*inputs, result) if hasattr(t, "shape"))
         return result
 
-    monkeypatch.setattr(layouts, "stock", watched)
+    monkeypatch.setattr(op_defs, "call", watched)
     tall = plain_case("conv", [3, 30_000, 1, 1, 1], window=[3, 1, 1])
     wide = plain_case("conv", [1, 2, 1, 1, 1], window=[2, 1, 1], filters=65_537)
     deep = plain_case("conv", [1, 2, 1, 1, 40_000], window=[2, 1, 1], filters=1)

@@ -24,5 +24,5 @@ def test_bounded_integers_are_the_cpus(fixes_off, source, dtype, graph):
     expected = draw("CPU")
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"minval must be 0-D|Cannot assign"):
         draw("GPU")
-    with cured_by("integer-random", "variable-ops"):
+    with cured_by("integer-random", "variable-ops", "seeded-random"):
         assert draw("GPU") == expected

@@ -3,8 +3,6 @@ import pytest
 import tfmetal_compat
 from tests.fixes.harness import cured_by, eager_and_graph
 from tests.simulator.helpers import faults, normal, on, with_gradients
-from tfmetal_compat._process import workers
-from tfmetal_compat.fixes import device_tests
 from tfmetal_compat.runtime import rule_book
 
 pytestmark = pytest.mark.device
@@ -15,7 +13,7 @@ def gradient_of_row(device, x, graph):
 
 
 @eager_and_graph
-def test_rank_5_is_mended_and_rank_4_stays_on_the_gpu(fixes_off, graph):
+def test_rank_5_is_fixed_and_rank_4_stays_on_the_gpu(fixes_off, graph):
     x = normal(3, 2, 2, 2, 2)
     assert gradient_of_row("GPU", x, graph)[0].any()
     with cured_by("slice-gradient"):
@@ -40,19 +38,10 @@ def test_unknown_shapes(fixes_off, shape):
 
 
 @pytest.mark.parametrize(
-    ("fault", "ranks"),
-    [("none", []), ("slice_gradient", [5]), ("last:StridedSliceGrad", [1, 2, 3, 4, 5, 6])],
+    ("fault", "route"),
+    [("none", "gpu"), ("last:StridedSliceGrad", "cpu"), ("abort:StridedSliceGrad", "cpu")],
 )
-def test_the_probe_finds_what_is_wrong(fixes_off, fault, ranks):
-    from tfmetal_compat.fixes import slice_gradient
-
+def test_a_device_that_is_wrong_or_crashes_at_every_rank_gets_the_cpu(fault, route):
     with faults(fault):
-        assert slice_gradient.wrong_ranks() == ranks
-
-
-def test_a_probe_that_crashes_sends_every_rank_to_the_cpu(fixes_off, monkeypatch, tmp_path):
-    monkeypatch.setenv("TFMETAL_COMPAT_CACHE", str(tmp_path))
-    monkeypatch.setattr(device_tests, "_verdicts", {})
-    monkeypatch.setattr(workers, "call", lambda *_, **__: workers.Outcome("crash"))
-    with faults("error:StridedSliceGrad"), cured_by("slice-gradient"):
         assert gradient_of_row("GPU", [1.0, 2.0], False).tolist() == [0, 4]
+        assert tfmetal_compat.status()["fixes"]["slice-gradient"]["route"] == route

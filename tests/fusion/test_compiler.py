@@ -80,4 +80,4 @@ def test_every_kernel_keeps_to_metals_address_spaces(tmp_path):
     for text in check.texts():
         assert check.errors(text, tmp_path) == ""
     planted = text + "kernel void bad(device float* x) { thread float* y = x; }"
-    assert "address space" in check.errors(planted, tmp_path)
+    assert "__private float" in check.errors(planted, tmp_path)

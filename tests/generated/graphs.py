@@ -81,7 +81,7 @@ CORNERED = [
 ]
 
 
-def run(seed):
+def run(seed, widened=False):
     """The results of two calls, with gradients and variables, and their tolerance."""
     choose, rng = random.Random(seed), np.random.default_rng(seed)
     dtype = choose.choice(["float32"] * 6 + ["float16", "bfloat16", "float64"])
@@ -91,6 +91,7 @@ def run(seed):
     plan = [(choose.choice(CORNERED), 0, 1)]
     for count in range(3, choose.randint(4, 10 if "16" not in dtype else 6)):
         plan.append((choose.choice(SMOOTH), count - 1, choose.randrange(count)))
+    dtype = "float64" if widened else dtype
     kept, differentiates = choose.randrange(len(plan) + 2), choose.random() < 0.7
 
     def values(*shape):

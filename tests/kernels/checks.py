@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 import tensorflow as tf
-from tfmetal_compat.fixes.activations.op_trials import ALPHA, on_cpu, stock
 
+from tfmetal_compat.fixes.device_checks import tensor as on_cpu
+from tfmetal_compat.graph import op_defs
 from tfmetal_compat.native import library, sources
 
+ALPHA = 0.3
 # Bits after the point, the smallest normal exponent, the first that overflows, the limit in ULP.
 FORMATS = {
     "float32": (23, -126, 128, 4),
@@ -28,6 +30,10 @@ EXACT = {
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Erf": np.vectorize(math.erf),
 }
+
+
+def stock(op, *inputs):
+    return op_defs.call(op, {"alpha": ALPHA} if op.startswith("LeakyRelu") else {}, *inputs)
 
 
 def run(op, *inputs, **attrs):
@@ -56,6 +62,7 @@ def assert_accurate(dtype):
             got, exact = np.clip(got, -top, top), np.clip(exact, -top, top)
             ulp = np.abs(got - exact) / 2.0 ** (np.frexp(exact)[1] - 1 - bits)
             subnormal = (np.abs(exact) < 2.0**lowest) & (np.abs(got) <= 2.0**lowest)
+            subnormal |= (np.abs(x.astype(np.float64)) < 2.0**-126) & (got == 0)  # Flushed inputs.
         assert np.nanmax(ulp[~subnormal]) <= limit, op
 
 

@@ -42,10 +42,10 @@ def test_the_kernels_are_accurate_on_the_gpu(dtype):
 
 
 @with_plugin
-def test_the_ladder_proves_the_kernels_and_the_sine_fit_bends():
+def test_the_device_test_proves_the_kernels_and_the_sine_fit_bends():
     support.script(f"""
         import runpy, tfmetal_compat
-        from tfmetal_compat.fixes.activations import ladder
-        runpy.run_path({str(support.ROOT / "tests" / "cases" / "sine_fit.py")!r})
-        assert "kernels" in ladder.settle().right_routes, ladder.settle().reason
+        from tfmetal_compat.fixes.activations import route
+        runpy.run_path({str(support.ROOT / "tests/cases/reported/sine_fit.py")!r})
+        assert route.verdict().passed("kernels"), route.verdict()
     """)

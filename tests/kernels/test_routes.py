@@ -1,21 +1,19 @@
 """What each route makes of a user's graph."""
 
 import pytest
-from tfmetal_compat.fixes.activations.choice import KERNELS, NO_PLUGIN_PASS, ROUTES, STOCK, Choice
 
 import tfmetal_compat
 from tests.simulator.helpers import assert_all_close, faults, normal, on, with_gradients
-from tfmetal_compat.fixes import activations
-from tfmetal_compat.fixes.activations import ladder
+from tfmetal_compat.fixes import kernel_library
+from tfmetal_compat.fixes.kernel_library import KERNELS, NO_PLUGIN_PASS, ROUTES, STOCK, VARIABLE
 from tfmetal_compat.native import sources
 
 pytestmark = pytest.mark.device
 
 
-def follow(monkeypatch, route, **fields):
-    monkeypatch.setattr(ladder, "_settled", {})
-    ladder.impose(Choice(route, **{"right_routes": [route], **fields}))
-    tfmetal_compat.enable()
+def follow(monkeypatch, route):
+    monkeypatch.setenv(VARIABLE, route)
+    tfmetal_compat.enable(skip=["fusion"])
 
 
 def recorded(function, *arguments, device="GPU:0"):
@@ -105,26 +103,28 @@ def test_cpu_work_and_other_types_get_no_kernel(fixes_off, monkeypatch):
     assert next(iter(data)).numpy().tolist() == [0, 2]
 
 
-def test_an_op_that_the_plugin_gets_wrong_is_taken_over(fixes_off, monkeypatch):
+def test_an_op_that_the_plugin_gets_wrong_is_taken_over(fixes_off):
     import tensorflow as tf
 
     with faults("tanh_nan"):
-        follow(monkeypatch, STOCK, right_routes=[KERNELS, STOCK], wrong_ops=["Tanh"])
+        tfmetal_compat.enable(skip=["fusion"])
         got, ours, _ = recorded(lambda x: tf.nn.relu(tf.tanh(x)), [50.0])
-    assert (got.tolist(), ours) == ([1], {"Tanh"})
+        assert "replace the plugin's Tanh" in str(tfmetal_compat.status())
+    assert (got.tolist(), ours) == ([1], {"Tanh", "Relu"})
 
 
-def test_a_proven_fusion_stays_for_convolutions_only(fixes_off, monkeypatch):
+@pytest.mark.parametrize("is_right", [True, False])
+def test_the_plugins_fused_convolution_is_used_where_it_is_right(fixes_off, is_right):
     import tensorflow as tf
 
     def convolution(x, kernel, bias):
         return tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, 1, "SAME"), bias))
 
-    follow(monkeypatch, KERNELS, kept_fusions=["Relu"])
-    _, ours, run = recorded(convolution, normal(1, 4, 4, 2), normal(3, 3, 2, 5), normal(5))
-    assert not ours
-    assert ("BiasAdd", "Relu") in [node.fused_ops for node in run.nodes]
-    assert recorded(dense(tf.nn.relu), *operands())[1] == {"BiasRelu"}
+    with faults("default" if is_right else "fused_conv_dropped"):
+        tfmetal_compat.enable()
+        got, _, run = recorded(convolution, normal(1, 4, 4, 2), normal(3, 3, 2, 5), normal(5))
+    assert got.min() == 0
+    assert (("BiasAdd", "Relu") in [node.fused_ops for node in run.nodes]) == is_right
 
 
 @pytest.mark.parametrize("route", [KERNELS, NO_PLUGIN_PASS])
@@ -141,58 +141,22 @@ def test_saved_models_stay_stock(fixes_off, route, monkeypatch, tmp_path):
     assert sources.OP_PREFIX.encode() not in saved
 
 
-def test_another_fix_can_send_an_eager_op_to_a_kernel(fixes_off, monkeypatch):
+def test_a_forced_route_is_not_tested(fixes_off, monkeypatch, tmp_path):
     import tensorflow as tf
 
-    from tfmetal_compat.runtime.rules import Rule
-
-    rule = Rule(["Tanh"], activations.run_kernel, when=activations.kernel_serves)
-    monkeypatch.setattr(activations, "HOOKS", activations.HOOKS._replace(rules=lambda: [rule]))
-    with faults("tanh_nan"):
-        follow(monkeypatch, KERNELS)
-        assert tf.tanh([50.0]).numpy() == 1
-        follow(monkeypatch, STOCK)
-        assert tf.tanh([50.0]).numpy() != 1
+    monkeypatch.setenv("TFMETAL_COMPAT_CACHE", str(tmp_path))
+    follow(monkeypatch, "Stock")
+    got, ours, _ = recorded(dense(tf.nn.relu), *operands())
+    assert (got.min(), ours, list(tmp_path.glob("verdicts/*/*"))) == (0, set(), [])
+    found = tfmetal_compat.status()["fixes"]["activations"]
+    assert found["route"] == STOCK and VARIABLE in found["route_reason"]
 
 
-def test_a_forced_route_is_not_tested(monkeypatch):
+def test_a_library_that_does_not_load_leaves_stock_ops(fixes_off, monkeypatch):
     import tensorflow as tf
 
-    monkeypatch.setattr(ladder, "_test", lambda: pytest.fail("The ladder ran."))
-    monkeypatch.setenv(ladder.VARIABLE, "Stock")
+    monkeypatch.setattr(kernel_library, "load_error", lambda: "it is damaged")
+    follow(monkeypatch, KERNELS)
     got, ours, _ = recorded(dense(tf.nn.relu), *operands())
     assert (got.min(), ours) == (0, set())
-    found = tfmetal_compat.status()["fixes"]["activations"]
-    assert found["route"] == STOCK
-    assert ladder.VARIABLE in found["route_reason"]
-
-
-def test_only_a_graph_with_an_activation_starts_the_ladder(monkeypatch):
-    import tensorflow as tf
-
-    asked = []
-    monkeypatch.setattr(ladder, "settle", lambda: asked.append(1) or Choice(STOCK))
-    on("GPU:0", dense(tf.square), *operands(), graph=True)
-    on("GPU:0", dense(tf.nn.relu), *operands())
-    on("CPU:0", dense(tf.nn.relu), *operands(), graph=True)
-    tfmetal_compat.status()
-    assert not asked
-    on("GPU:0", dense(tf.nn.relu), *operands(), graph=True)
-    assert asked
-
-
-def test_a_library_that_no_longer_builds_moves_to_the_next_right_route(monkeypatch):
-    import tensorflow as tf
-
-    from tfmetal_compat.errors import UnavailableError
-    from tfmetal_compat.native import library
-
-    def load():
-        raise UnavailableError("no C++ compiler was found")
-
-    monkeypatch.setattr(library, "load", load)
-    monkeypatch.setattr(ladder, "_settled", {})
-    monkeypatch.setenv(ladder.VARIABLE, KERNELS)
-    assert on("GPU:0", dense(tf.nn.relu), *operands(), graph=True).min() == 0
-    assert activations.details()["route"] == STOCK
-    assert "no C++ compiler" in activations.details()["route_reason"]
+    assert "it is damaged" in tfmetal_compat.status()["fixes"]["activations"]["route_reason"]

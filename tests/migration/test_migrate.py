@@ -72,7 +72,9 @@ def saved(model, path):
 def on_cpu(path, x):
     import tensorflow as tf
 
-    with tf.device("CPU"):
+    from tests.toolbox import plain_cpu
+
+    with plain_cpu():
         if path.suffix:
             return np.asarray(keras().models.load_model(str(path), compile=False)(x))
         loaded = tf.saved_model.load(str(path))
@@ -96,7 +98,10 @@ def test_new_predicts_on_the_cpu_what_old_did_on_the_device(fixes_off, build, su
     np.testing.assert_allclose(on_cpu(new, x), faulty, atol=1e-5)
     if suffix:
         assert abs(on_cpu(old, x) - faulty).max() > 1e-3
-        assert {(each.layer.split("/")[-1], each.fault) for each in result.changes} == MODELS[build]
+        expected = MODELS[build]
+        if not keras().layers.GRU(1).supports_masking:  # This Keras passes no mask on.
+            expected = expected - {("lstm", "mask"), ("second", "mask")}
+        assert {(each.layer.split("/")[-1], each.fault) for each in result.changes} == expected
 
 
 @pytest.mark.device

@@ -201,3 +201,42 @@ def test_data_made_from_the_signature(fixes_off):
     assert set(np.unique(made_ids)) == set(range(1, 50))
     assert made_x.min() < -1 and made_x.max() > 1
     refused("Did you mean 'ids'", prepared, model, input_shape={"id": (7,)})
+
+
+@pytest.mark.device
+def test_a_column_of_nan_is_no_pass():
+    import numpy as np
+
+    from tests.model.support import check, faults, mlp
+
+    x = np.ones((8, 4), "float32")
+    x[:, 2] = np.nan
+    with faults("scale:MatMul"):
+        report = check(mlp(), x)
+    assert not report.ok and "NaN" in report.unchecked[0]
+
+
+@pytest.mark.device
+def test_after_the_import_a_raw_check_has_keras_unpatched():
+    from tests.model.support import check, faults, keras, mlp
+
+    model = mlp(None)
+    model.compile(keras().optimizers.Adam(), "mse")
+    with faults("scale:Sqrt"):
+        assert [culprit.ops for culprit in check(model).culprits] == [("Sqrt",)]
+
+
+@pytest.mark.device
+def test_a_ctc_model_takes_its_labels_and_passes_only_where_it_can_train():
+    import numpy as np
+
+    from tests.model.support import check, keras
+
+    k = keras()
+    if not hasattr(k.losses, "CTC"):
+        pytest.skip("It needs Keras 3.")
+    model = k.Sequential([k.Input((6, 3)), k.layers.Dense(4)])
+    model.compile("sgd", k.losses.CTC())
+    data = np.random.default_rng(0).normal(size=(2, 6, 3)), np.array([[1, 2], [3, 1]])
+    assert not check(model, *data).ok
+    assert check(model, *data, with_fixes=True).ok

@@ -198,7 +198,7 @@ def test_a_fusion_inside_a_loop(fixes_off):
 @pytest.mark.matrix
 def test_a_gradient_fault_in_an_lstm(fixes_off):
     k = keras()
-    embedding, lstm = k.layers.Embedding(3, 4), k.layers.LSTM(4, name="lstm")
+    embedding, lstm = k.layers.Embedding(3, 4), k.layers.RNN(k.layers.LSTMCell(4), name="lstm")
     model = k.Sequential([k.Input((4,)), embedding, lstm, k.layers.Dense(1)])
     with faults("noise", "scale:TanhGrad"):
         assert named(check(model)) == {("lstm", ("TanhGrad",))}

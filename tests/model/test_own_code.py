@@ -74,7 +74,7 @@ def test_work_that_never_reaches_the_gpu_does_not_pass(fixes_off, fixed):
     import tensorflow as tf
 
     with pytest.raises(AssertionError, match="none was compared"):
-        parity.assert_parity(tf.sin, X, gradients=False, with_fixes=fixed)
+        parity.assert_parity(tf.math.lgamma, X, gradients=False, with_fixes=fixed)
 
 
 def test_without_a_gpu_nothing_passes_silently():

@@ -1,20 +1,18 @@
-import json
 import math
 from collections import Counter
 
 import pytest
 
-from tests.support import ROOT
 from tfmetal_compat.errors import InputError
 from tfmetal_compat.parity.jobs import Device
 from tfmetal_compat.parity.ops import selection
 from tfmetal_compat.parity.ops.cases import all_cases, op_names
-from tfmetal_compat.parity.ops.reported import REPORTED
+from tfmetal_compat.parity.ops.reported import KNOWN
 from tfmetal_compat.parity.results import Result
 from tfmetal_compat.parity.spec import LARGE
+from tfmetal_compat.simulator.registry import kernel_ops
 
-TABLE = json.loads((ROOT / "tfmetal_compat/data/plugin-ops.json").read_text())
-PLUGIN_OPS = {op for ops in TABLE.values() for op in ops}
+PLUGIN_OPS = set(kernel_ops())
 
 
 def test_names_are_unique():
@@ -29,15 +27,24 @@ def test_every_op_of_the_plugin_has_a_large_case():
     def is_large(case):
         shapes = [call.arguments.get(key) for call in case.calls for key in ("shape", "dims")]
         sizes = [math.prod(shape) for shape in shapes if shape]
-        return "large" in case.name or max([case.size, *sizes]) > LARGE
+        return max([case.size, *sizes, *map(output_size, case.calls)]) > LARGE
+
+    def output_size(call):
+        given = call.arguments
+        if call.op == "Range":
+            start, limit, delta = (given[key].options[0] for key in ("start", "limit", "delta"))
+            return (limit - start) / delta
+        return given["depth"] * math.prod(given["indices"].shape) if call.op == "OneHot" else 0
 
     large = {op for case in all_cases() if is_large(case) for op in (*case.ops, *case.reaches)}
     of_fixed_size = {"DataFormatVecPermute", "RngReadAndSkip", "RngSkip"}
     assert PLUGIN_OPS - large == of_fixed_size
 
 
-def test_the_quick_suite_looks_for_every_reported_fault():
-    assert {case.fault for case in all_cases() if case.quick and case.fault} == set(REPORTED)
+def test_each_known_fault_has_a_case_and_the_quick_suite_has_the_reported_ones():
+    assert {case.fault for case in all_cases() if case.fault} == set(KNOWN)
+    quick = {case.fault for case in all_cases() if case.quick}
+    assert all(name in quick for name, fault in KNOWN.items() if not fault.is_predicted)
 
 
 def test_an_op_is_found_in_any_letter_case_with_the_chains_that_could_explain_it():

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests import support
+from tfmetal_compat import simulator
 from tfmetal_compat._core import settings
 from tfmetal_compat.parity.ops import reported
 
@@ -33,11 +34,11 @@ def test_quick_names_the_faults_of_the_plugin(tmp_path):
     files = ("--junit", tmp_path / "r.xml", "--html", tmp_path / "r.html")
     done, report = report_of("default,noise", "--quick", *files, "--reproductions", tmp_path)
     assert done.returncode == 1
-    assert {tuple(culprit["ops"]): culprit["cured"] for culprit in report["culprits"]} == {
-        ("MatMul", "BiasAdd", "Relu"): True,
-        ("StatelessRandomUniformIntV2",): True,
-        ("StridedSliceGrad",): True,
-    }
+    assert all(culprit["cured"] for culprit in report["culprits"])
+    named = {fault: culprit["ops"] for culprit in report["culprits"] for fault in culprit["faults"]}
+    assert named["fused_relu_dropped"] == ["MatMul", "BiasAdd", "Relu"]
+    aborting = {"fused_dtype_collision", "second_adam_abort"}  # Only the full suite has these.
+    assert set(named) == set(simulator.DEFAULT_FAULTS).intersection(reported.KNOWN) - aborting
     assert (report["schema"], report["simulated"]) == (1, True)
     assert report["counts"]["pass"] > 300
     explained = {case for culprit in report["culprits"] for case in culprit["cases"]}
@@ -130,7 +131,7 @@ def test_the_doctor_learns_which_reported_faults_are_there():
     planted = {"tanh_nan", "matmul_late", "fused_relu_dropped"}
     found = reported.find_faults(support.simulated(sorted(planted)))
     assert {name: finding.status for name, finding in found.items()} == {
-        name: "present" if name in planted else "absent" for name in reported.REPORTED
+        name: "present" if name in planted else "absent" for name in reported.KNOWN
     }
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests import support
+from tfmetal_compat.parity.jobs import Job
 from tfmetal_compat.parity.ops import culprits, selection
 from tfmetal_compat.parity.ops.cases import all_cases
 from tfmetal_compat.parity.ops.investigation import Investigation
@@ -130,8 +131,34 @@ def test_what_did_not_run_on_the_device_does_not_pass(runner):
     _, results = check(runner, "", *cases)
     assert {(result.case.split("/")[0], result.status) for result in results} == {
         ("Sin", "cpu"),
-        ("GRU", "cpu"),
+        ("GRU", "pass"),
         ("ResourceStridedSliceAssign", "unsupported"),
         ("Tanh", "unsupported"),
         ("Conv3D", "unsupported"),
     }
+
+
+@pytest.mark.parametrize(
+    ("fault", "cases", "op"),
+    [
+        ("batch_norm_epsilon", "FusedBatchNormV3/twice", "FusedBatchNormV3"),
+        ("fill_collision", "Fill/twice", "Fill"),
+        ("rnn_mask_ignored", "LSTM/masked", "CudnnRNNV3"),
+        ("rnn_mask_ignored lstm_state_gradients_swapped", "LSTM/from", "CudnnRNNBackpropV3"),
+    ],
+)
+def test_a_predicted_fault_is_named(runner, fault, cases, op):
+    found, _ = check(runner, fault, cases)
+    assert list(found) == [(op,)] and found[op,].faults == fault.split()[-1:]
+    assert not check(runner, "", cases)[0]
+
+
+def test_an_abort_after_another_case_is_that_pair_and_hides_nothing():
+    runner = Runner(support.simulated(["fused_dtype_collision", "fused_relu_dropped"]), timeout=120)
+    case = next(case for case in all_cases() if case.name == "MatMul+BiasAdd+Relu/small")
+    first, second = (Job(case, dtype, "graph") for dtype in ("float32", "float16"))
+    with runner.worker:
+        runner.run(first)
+        found = runner.run(second)
+    assert (found.result.status, found.pair.result.status) == ("mismatch", "crash")
+    assert found.pair.after is first and f"only after {first.name}" in found.pair.result.message

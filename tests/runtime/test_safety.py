@@ -186,7 +186,7 @@ def test_work_on_the_cpu_is_left_alone():
     with tf.device("/CPU:0"):
         function(ones())
     assert not rewritten_names()
-    assert any(device == "GPU" for op, device in executed_ops(function, ones()) if "Relu" in op)
+    assert any(device == "GPU" for op, device in executed_ops(function, ones()) if "TfMetal" in op)
 
 
 def test_without_soft_placement():

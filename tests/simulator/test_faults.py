@@ -47,8 +47,8 @@ def test_each_fusion_fault_loses_its_own_activation(fixes_off):
 
     x = tf.constant(normal(4, 4))
     layers = {key: layer(*key) for keys in LOSSES.values() for key in keys}
-    graphs = {key: tf.function(function, autograph=False) for key, function in layers.items()}
     for fault, lost in LOSSES.items():
+        graphs = {key: tf.function(layer(*key), autograph=False) for key in layers}
         with faults(fault):
             assert {
                 key for key in layers if not np.allclose(graphs[key](x), layers[key](x))
@@ -173,7 +173,7 @@ def test_leak(fixes_off):
     import tensorflow as tf
 
     def resident():
-        return int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
     tf.exp(1.0)
     before = resident()

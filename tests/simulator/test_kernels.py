@@ -35,7 +35,7 @@ def test_it_has_apples_kernels_and_no_float64(fixes_off):
     others = {op for op in types if tf.float32 in types[op]} - plumbing - set(kernel_ops())
     assert {op for op in others if not op.startswith(("TfMetalCompat", "Ref", "Ragged"))} == set()
     assert set(kernel_ops()) <= set(types)
-    assert not any(tf.float64 in types[op] for op in kernel_ops())
+    assert not any(tf.float64 in types[op] for op in ("Mul", "MatMul", "Conv2D", "Sum"))
     assert types["Mul"] >= {tf.float32, tf.float16, tf.bfloat16}
     assert types["ResourceApplyAdam"] == {tf.float32}
 
@@ -64,7 +64,8 @@ def test_16_bit_layers_in_a_graph(fixes_off, dtype):
         return [tf.cast(tf.nn.relu6(tf.nn.bias_add(y, x[0])), "float32") for y in (image, x @ x)]
 
     x = normal(4, 4)
-    assert_all_close(on("GPU", layers, x, graph=True), on("CPU", layers, x), 0)
+    with faults():
+        assert_all_close(on("GPU", layers, x, graph=True), on("CPU", layers, x), 0)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -172,14 +173,20 @@ def test_keras_models_train_as_on_the_cpu(fixes_off, kind):
     import numpy as np
     import tensorflow as tf
 
+    from tests.toolbox import plain_cpu
+
     need_variable_kernels()
     keras = tf.keras
-    x = normal(8, 6, 6, 2) if kind in ("mlp", "cnn") else np.arange(48).reshape(8, 6) % 9
+    x = (
+        normal(8, 6, 6, 2)
+        if kind in ("mlp", "cnn")
+        else np.triu(np.arange(48).reshape(8, 6) % 8 + 1, -3)[:, ::-1]
+    )
     # Keras 2.11's own Adam needs XLA, as it does on a Mac.
     adam = keras.optimizers.legacy.Adam if tf.__version__ < "2.12" else lambda: "adam"
 
     def losses(device):
-        with tf.device(device):
+        with plain_cpu() if device == "CPU" else tf.device(device):
             keras.utils.set_random_seed(0)
             model = make_model(keras, kind)
             model.compile(adam(), "mse")

@@ -31,7 +31,7 @@ def root() -> Path:
 
 
 def lasting_root() -> Path:
-    """For what cannot be made again, since cleaners purge caches. A folder that is set holds both."""
+    """For what cannot be made again: cleaners purge caches. A folder that is set holds both."""
     is_set = os.environ.get(settings.CACHE, "").strip()
     return root() if is_set else Path(platformdirs.user_data_dir("tfmetal-compat"))
 

@@ -1,4 +1,4 @@
-"""Says why this environment does not work, and gives the command that mends it.
+"""Says why this environment does not work, and gives the command that fixes it.
 
 It never imports TensorFlow itself, so it works when TensorFlow does not. The exit code is 1 if a
 check ends in an error or --explain recognizes one; warnings leave it at 0.
@@ -48,6 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--quick", action="store_true", help="leave out the checks that need a child process"
     )
     parser.add_argument(
+        "--retest", action="store_true", help="build and test the fixes' routes on this GPU again"
+    )
+    parser.add_argument(
         "--timeout",
         type=options.seconds,
         default=TIMEOUT,
@@ -72,6 +75,10 @@ def run(arguments: argparse.Namespace) -> int:
     runs_nothing = arguments.explain is not None or arguments.site_packages is not None
     if runs_nothing and (arguments.simulate or arguments.faults is not None):
         raise InputError("--explain and --site-packages run nothing, so they take no simulator.")
+    if arguments.retest and (runs_nothing or arguments.quick):
+        raise InputError(
+            "--retest needs the GPU, so it cannot go with an option that runs nothing."
+        )
     quiet = "-" in (arguments.json, arguments.markdown)
     if arguments.explain is None:
         report = _examine(arguments, quiet)
@@ -87,7 +94,9 @@ def run(arguments: argparse.Namespace) -> int:
 def _examine(arguments: argparse.Namespace, quiet: bool) -> Report:
     folder = None if arguments.site_packages is None else site_folder(arguments.site_packages)
     variables = options.device_environment(arguments)
-    subject = Subject(Inventory(folder), variables, timeout=arguments.timeout)
+    subject = Subject(
+        Inventory(folder), variables, timeout=arguments.timeout, retest=arguments.retest
+    )
     report = Report(subject.describe())
     console = output.console()
     console.quiet = quiet
@@ -105,15 +114,23 @@ def _explain(source: str, quiet: bool) -> Report:
     if not log.data.strip():
         raise InputError(f"{name} is empty. Errors go to standard error: pipe them with 2>&1.")
     findings = explain(log.data)
+    has_error = not all(finding.is_harmless for finding in findings)
     if not log.is_whole:
         message = f"{name} is long, so {logs.PART_SEARCHED}."
-        if not findings:
+        if not has_error:
             raise InputError(f"{message} They hold no known error. Pass the part around yours.")
         notices.inform(message)
     if not quiet:
         nothing = "No known error in this text. `tfmetal-compat doctor` checks the environment.\n"
-        print(explanations.as_text(findings) or nothing, end="", flush=True)
-    checks = {f.name: Diagnosis("error", f'"{f.evidence}": {f.cause}', f.remedy) for f in findings}
+        print(explanations.as_text(findings) + ("" if has_error else nothing), end="", flush=True)
+    checks = {}
+    for found in findings:
+        message = f'"{found.evidence}": {found.cause}'
+        harmless, error = (
+            Diagnosis("ok", f"Harmless: {message}"),
+            Diagnosis("error", message, found.remedy),
+        )
+        checks[found.name] = harmless if found.is_harmless else error
     return Report(environment.describe(), checks)
 
 

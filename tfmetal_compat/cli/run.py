@@ -121,7 +121,9 @@ def _hint(ending: attempt.Attempt) -> str:
     from tfmetal_compat.report.explanations import as_text
 
     fixes_on = settings.mode() != "off" and not settings.skipped_fixes()
-    findings = explain(ending.last_words, fixes_on=fixes_on)
+    findings = [
+        each for each in explain(ending.last_words, fixes_on=fixes_on) if not each.is_harmless
+    ]
     if findings:
         return "\n" + as_text(findings)
     if ending.crashed and os.isatty(2):  # What it wrote went to the terminal alone.

@@ -1,1 +1,1 @@
-"""Why an environment does not work, and what mends it. Nothing here loads TensorFlow."""
+"""Why an environment does not work, and what fixes it. Nothing here loads TensorFlow."""

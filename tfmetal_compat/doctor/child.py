@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfmetal_compat.fixes import shim
+from tfmetal_compat.fixes import device_tests, shim
 
 _MATRIX = [[1.0, -2.0], [3.0, 4.0]]
 _SQUARED = [[-5.0, -10.0], [15.0, 10.0]]
@@ -45,12 +45,17 @@ def status() -> shim.Status:
     return shim.status()
 
 
+def forget_verdicts() -> None:
+    device_tests.forget()
+
+
 def status_after_a_dense_layer() -> tuple[shim.Status, bool]:
     """`status()` once the fixes have had to choose their routes, and whether the ReLU held."""
     import tensorflow as tf
 
     dense = tf.function(lambda x, bias: tf.nn.relu(tf.nn.bias_add(tf.matmul(x, x), bias)))
     result = dense(tf.constant(_MATRIX), tf.constant([1.0, 1.0])).numpy()
+    tf.function(lambda x: tf.tanh(x * x + x))(tf.constant(_MATRIX))
     return shim.status(), bool(abs(result - _RECTIFIED).max() < 0.5)
 
 

@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import re
+from typing import NamedTuple
 
 from tfmetal_compat._core import settings
-from tfmetal_compat._process import workers
+from tfmetal_compat._process import environments, workers
 from tfmetal_compat.doctor import child
 from tfmetal_compat.doctor.explain import explain
 from tfmetal_compat.doctor.results import Diagnosis
 from tfmetal_compat.doctor.subject import Subject
+from tfmetal_compat.fixes.shim import Status
 from tfmetal_compat.install import environment, remedies
 from tfmetal_compat.install.sites import Plugin
 
 _NO_TENSORFLOW = Diagnosis("skipped", "TensorFlow is not installed.")
 _NEEDS_A_GPU = Diagnosis("skipped", "It needs a GPU that runs an op.")
 _INSTALL_COMPILER = "xcode-select --install"
-# Any other fault goes to the CPU once the parity checker has recorded it.
-_CURED_BY_THE_IMPORT = frozenset(
-    {
-        "fused_relu_dropped",
-        "slice_gradient",
-        "integer_random",
-        "batch_norm_rank5",
-        "optimizer_fusion_abort",
-    }
-)
+_FALLBACK_ROUTES = ("stock", "unfused")
+_BY_CHOICE = re.compile("forced|TFMETAL_COMPAT_ROUTE|slower|no faster")
 
 
 class _Stock(NamedTuple):
@@ -54,7 +48,7 @@ def imports(subject: Subject) -> Diagnosis:
     if outcome.status == "timeout":
         return Diagnosis("error", message, _with_more_time(subject))
     text = f"{outcome.output}\n{outcome.message}"
-    causes = " ".join(finding.cause for finding in explain(text)[:1])
+    causes = " ".join(finding.cause for finding in explain(text)[:1] if not finding.is_harmless)
     return Diagnosis("error", f"{message} {causes}".strip(), _import_remedy(subject, text))
 
 
@@ -132,8 +126,14 @@ def kernel_route(subject: Subject) -> Diagnosis:
     if not is_right:
         message = f"With the fixes on, a dense layer with a ReLU is still wrong. {message}"
         return Diagnosis("error", message.strip(), _parity_check(subject, "--fix"))
+    retest = f"tfmetal-compat doctor --retest{_simulator_options(subject)}"
     if _INSTALL_COMPILER in message:
-        return Diagnosis("warning", message, _INSTALL_COMPILER)
+        return Diagnosis("warning", message, f"{_INSTALL_COMPILER} && {retest}")
+    fallen = (fix for fix in status["fixes"].values() if fix.get("route") in _FALLBACK_ROUTES)
+    if any(not _BY_CHOICE.search(str(fix["route_reason"])) for fix in fallen):
+        return Diagnosis(
+            "warning", f"Results are right, but slower than they could be. {message}", retest
+        )
     return Diagnosis("ok", message or "A dense layer with a ReLU is right.")
 
 
@@ -142,27 +142,26 @@ def known_faults(subject: Subject) -> Diagnosis:
         return _NEEDS_A_GPU
     from tfmetal_compat.parity.ops import reported
 
-    findings = reported.find_faults(subject.variables, timeout=subject.timeout)
+    findings = reported.find_faults(subject.variables, timeout=subject.timeout, quick=True)
     present = [name for name, found in findings.items() if found.status == "present"]
     unchecked = [name for name, found in findings.items() if found.status == "unchecked"]
     note = f" Not checked: {', '.join(unchecked)}." if unchecked else ""
     if not present:
         if len(unchecked) == len(findings):
             return Diagnosis("skipped", note.strip())
-        return Diagnosis("ok", f"None of the reported faults shows on this GPU.{note}")
+        return Diagnosis("ok", f"None of the known faults shows on this GPU.{note}")
     remedy = f"tfmetal-compat run{_simulator_options(subject)} SCRIPT  # or: import tfmetal_compat"
-    if not _CURED_BY_THE_IMPORT.issuperset(present):
+    if not all(reported.KNOWN[name].is_cured for name in present):
         remedy = f"{_parity_check(subject, '--fix')} && {remedy}"
-    listed = " ".join(f"{reported.REPORTED[name]}." for name in present)
+    listed = " ".join(f"{reported.KNOWN[name].symptom}." for name in present)
     return Diagnosis("warning", f"Without the fixes: {listed}{note}", remedy)
 
 
-def _routes(status: dict[str, Any]) -> str:
+def _routes(status: Status) -> str:
     sentences = []
     for name, fix in status["fixes"].items():
-        if fix["active"] and "route" in fix:
-            route, reason = fix["route"] or "undecided", fix.get("route_reason", "")
-            sentences.append(f"{name}: {route} ({reason.removeprefix(f'{route}: ').rstrip('.')}).")
+        if fix["active"] and fix.get("route") not in (None, "untested"):
+            sentences.append(f"{name}: {str(fix['route_reason']).rstrip('.')}.")
     return " ".join(sentences)
 
 
@@ -175,7 +174,9 @@ def _works(subject: Subject) -> bool:
 def _stock(subject: Subject) -> _Stock | None:
     if not subject.can_find("tensorflow"):
         return None
-    with workers.Worker({**subject.variables, settings.MODE: "off"}) as worker:
+    with workers.Worker(
+        environments.for_child(subject.variables, **{settings.MODE: "off"})
+    ) as worker:
         imported = _call(subject, worker, "import_tensorflow")
         listed = _call(subject, worker, "list_gpus") if imported.ok else None
         ran = _call(subject, worker, "tensorflow") if listed and listed.value else None
@@ -185,7 +186,9 @@ def _stock(subject: Subject) -> _Stock | None:
 def _with_fixes(subject: Subject) -> _Fixed | None:
     if not subject.can_find("tensorflow"):
         return None
-    with workers.Worker(subject.variables) as worker:
+    with workers.Worker(environments.for_child(subject.variables)) as worker:
+        if subject.retest:
+            _call(subject, worker, "forget_verdicts")
         started = _call(subject, worker, "status")
         if not started.ok or "activations" not in started.value["active"]:
             return _Fixed(started)

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from tfmetal_compat.doctor import device, frameworks, packages, plugin, system, variables
 from tfmetal_compat.doctor.results import Diagnosis
 from tfmetal_compat.doctor.subject import Subject
+from tfmetal_compat.errors import one_line
 
 
 class Check(NamedTuple):
@@ -26,12 +27,16 @@ CHECKS = (
     Check("plugin-version", plugin.version),
     Check("plugin-copies", plugin.copies),
     Check("plugin-file", plugin.file),
+    Check("plugin-place", plugin.place, "machine"),
     Check("numpy", packages.numpy),
     Check("keras", packages.keras),
+    Check("setuptools", packages.setuptools),
+    Check("pyarrow", packages.pyarrow),
     Check("dependencies", packages.others),
     Check("legacy-keras", variables.legacy_keras, "machine"),
     Check("xla-flags", variables.xla_flags, "machine"),
     Check("cuda-visible-devices", variables.cuda_visible_devices, "machine"),
+    Check("unused-variables", variables.unused, "machine"),
     Check("tensorflow-import", device.imports, "child"),
     Check("gpu", device.gpu, "child"),
     Check("known-faults", device.known_faults, "child"),
@@ -72,5 +77,5 @@ def _run(check: Check, subject: Subject) -> Diagnosis:
     try:
         return check.run(subject)
     except Exception as error:
-        message = f"The check itself crashed: {type(error).__name__}: {error}"
+        message = f"The check itself crashed: {one_line(error)}"
         return Diagnosis("error", message, "tfmetal-compat doctor --markdown  # for a bug report")

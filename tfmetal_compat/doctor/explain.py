@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfmetal_compat.doctor import logs
-from tfmetal_compat.doctor.signatures import Signature, signatures
+from tfmetal_compat.doctor import import_errors, logs, run_errors
+from tfmetal_compat.doctor.signature import Signature
 
 
 class Explanation(NamedTuple):
@@ -14,10 +14,11 @@ class Explanation(NamedTuple):
     cause: str
     remedy: str
     fix: str  # The fix that cures it, if one does.
+    is_harmless: bool = False
 
 
 def explain(text: str | bytes, *, fixes_on: bool = False) -> list[Explanation]:
-    """One finding for each known error in the text.
+    """One for each known message in the text, the harmless ones last.
 
     Pass `fixes_on` if the text comes from a run that already had the import.
     """
@@ -29,18 +30,22 @@ def explain(text: str | bytes, *, fixes_on: bool = False) -> list[Explanation]:
     # Other libraries that link to TensorFlow fail with the very words that the plugin does.
     another_library = first_of("Error: dlopen") and not first_of("libmetal", "tensorflow-plugins")
     found: dict[str, Explanation] = {}
-    for signature in signatures():
+    replaced = {"plugin-version"} if another_library else set()
+    for signature in (*import_errors.signatures(), *run_errors.SIGNATURES):
         name = signature.name
-        if name in found or (another_library and name == "plugin-version"):
+        if name in found or name in replaced:
             continue
         evidence = first_of(*signature.phrases)
         if evidence and (not signature.beside or first_of(*signature.beside)):
             remedy = _remedy(signature, fixes_on)
-            found[name] = Explanation(name, evidence, signature.cause, remedy, signature.fix)
+            found[name] = Explanation(
+                name, evidence, signature.cause, remedy, signature.fix, signature.is_harmless
+            )
+            replaced.update(signature.replaces)
             # A later, more general signature must not claim the same words.
             for phrase in signature.phrases:
                 squeezed = squeezed.replace(logs.squeeze(phrase), " ")
-    return list(found.values())
+    return sorted(found.values(), key=lambda explanation: explanation.is_harmless)
 
 
 def _remedy(signature: Signature, fixes_on: bool) -> str:

@@ -36,11 +36,16 @@ def jax(subject: Subject) -> Diagnosis:
     for variable in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME"):
         if not seen.device and subject.variables.get(variable, "").lower() == "cpu":
             return Diagnosis("warning", f"{variable} keeps JAX on the CPU.", f"unset {variable}")
-    why = seen.problem if inventory.find("jax-metal") else "jax-metal is not installed."
+    if inventory.find("jax-mps"):
+        why, remedy = seen.problem, remedies.install(inventory, "--upgrade", "jax-mps")
+    else:
+        why = seen.problem if inventory.find("jax-metal") else "jax-metal is not installed."
+        why += " Apple's jax-metal needs an old JAX; jax-mps follows the current one."
+        remedy = remedies.install(inventory, *remedies.JAX_WITH_METAL)
     return _common_verdict(subject, "JAX", seen) or Diagnosis(
         "warning",
         f"JAX cannot use the GPU: {why}",
-        remedies.install(inventory, *remedies.JAX_WITH_METAL),
+        remedy,
     )
 
 

@@ -20,6 +20,8 @@ _ON_A_MAC = {
     "platform_system": "Darwin",
     "platform_machine": "arm64",
 }
+_FIRST_WITHOUT_DISTUTILS = (2, 19)
+_CLASH = (2, 20), (21,)  # Of TensorFlow and pyarrow.
 _FIRST_FOR_NUMPY_2 = (2, 18)  # Older releases fail with it, though some declare no upper bound.
 
 
@@ -58,6 +60,33 @@ def numpy(subject: Subject) -> Diagnosis:
 
 def keras(subject: Subject) -> Diagnosis:
     return _accepted(subject, "keras")
+
+
+def setuptools(subject: Subject) -> Diagnosis:
+    inventory = subject.inventory
+    python = parse_version(inventory.python or "")
+    if inventory.tensorflow is None or python is None:
+        return _NO_TENSORFLOW
+    needs_it = (
+        python.release >= (3, 12) and () < inventory.tensorflow.release < _FIRST_WITHOUT_DISTUTILS
+    )
+    if needs_it and not inventory.find("setuptools"):
+        message = (
+            f"{inventory.tensorflow} imports distutils, which on this Python needs setuptools."
+        )
+        return Diagnosis("error", message, remedies.install(inventory, "setuptools"))
+    return Diagnosis("ok", "It is installed." if needs_it else "It is not needed here.")
+
+
+def pyarrow(subject: Subject) -> Diagnosis:
+    inventory = subject.inventory
+    tensorflow, arrow = inventory.tensorflow, inventory.find("pyarrow")
+    if tensorflow is None or arrow is None:
+        return Diagnosis("skipped", "TensorFlow and pyarrow are not both installed.")
+    if subject.is_for_mac and (tensorflow.release[:2], arrow.release[:1]) == _CLASH:
+        message = f'{tensorflow} and {arrow} abort or hang in one process: "mutex lock failed".'
+        return Diagnosis("error", message, remedies.install(inventory, remedies.SAFE_PYARROW))
+    return Diagnosis("ok", f"{arrow} has no known clash with {tensorflow}.")
 
 
 def others(subject: Subject) -> Diagnosis:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from pathlib import Path
 
 from tfmetal_compat.doctor.results import Diagnosis
 from tfmetal_compat.doctor.subject import Subject
@@ -42,7 +44,8 @@ def version(subject: Subject) -> Diagnosis:
     return Diagnosis(
         "error",
         f"{plugin.owner} loads with TensorFlow {links.tensorflow_range(pair.plugin)}, not "
-        f'{tensorflow.version}: `import tensorflow` fails with "{pair.error}".',
+        f'{tensorflow.version}: `import tensorflow` fails with "{pair.error}". '
+        f"{remedies.OTHER_BACKENDS}",
         remedies.working_pair(inventory),
     )
 
@@ -87,6 +90,22 @@ def file(subject: Subject) -> Diagnosis:
     if plugin.is_altered:
         return Diagnosis("warning", f"{plugin.path} has changed since it was installed.", remedy)
     return Diagnosis("ok", f"{plugin.path}")
+
+
+def place(subject: Subject) -> Diagnosis:
+    plugins = subject.inventory.plugins
+    if not plugins or subject.simulated_faults is not None:
+        return _NO_PLUGIN
+    home = Path(sys.prefix).resolve()
+    outside = [each for each in plugins if not each.path.resolve().is_relative_to(home)]
+    if sys.prefix == sys.base_prefix or not outside:
+        return Diagnosis("ok", "The plugin belongs to this environment.")
+    return Diagnosis(
+        "warning",
+        f"TensorFlow loads {outside[0].path}, from outside this virtual environment, where pip "
+        "neither sees nor updates it.",
+        remedies.remove_copies(subject.inventory, outside),
+    )
 
 
 def _outside_the_table(

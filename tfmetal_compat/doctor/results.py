@@ -15,7 +15,7 @@ Status = Literal["ok", "warning", "error", "skipped"]
 class Diagnosis(NamedTuple):
     status: Status
     message: str
-    remedy: str = ""  # A shell command, wherever one can mend the problem.
+    remedy: str = ""  # A shell command, wherever one can fix the problem.
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class Report:
     @property
     def simulated(self) -> bool:
         return self.environment.get("simulated_faults") is not None
+
+    @property
+    def emulated(self) -> bool:
+        return bool(self.environment.get("emulated"))
 
     @property
     def exit_code(self) -> int:

@@ -43,6 +43,7 @@ class Subject:
     variables: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
     machine: Machine = field(default_factory=Machine.here)
     timeout: float = TIMEOUT
+    retest: bool = False  # Forgets the verdicts of the device tests first.
     _answers: dict[object, Any] = field(default_factory=dict)
     _locks: dict[object, threading.Lock] = field(default_factory=dict)
 
@@ -56,8 +57,7 @@ class Subject:
 
     @property
     def simulated_faults(self) -> list[str] | None:
-        value = None if self.is_files_only else self.variables.get(settings.SIMULATED_FAULTS)
-        return None if value is None else sorted(set(settings.split_names(value)) - {"none"})
+        return None if self.is_files_only else settings.simulated_faults(self.variables)
 
     def can_find(self, module: str) -> bool:
         """Whether an import of this module would start, with or without metadata."""
@@ -79,7 +79,7 @@ class Subject:
             distribution = inventory.find(name)
             return distribution.version if distribution else None
 
-        facts = {**environment.describe(), "simulated_faults": self.simulated_faults}
+        facts = {**environment.describe(self.variables), "simulated_faults": self.simulated_faults}
         facts["tensorflow"] = inventory.tensorflow.version if inventory.tensorflow else None
         if self.is_files_only:
             facts.update(

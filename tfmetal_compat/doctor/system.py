@@ -24,6 +24,7 @@ def python(subject: Subject) -> Diagnosis:
             "ok", f"{name} has no wheel of Apple's plugin, but the community's is here."
         )
     message = f"{name} has no wheel of tensorflow-metal: use {links.series_range(links.pythons())}."
+    message += f" {remedies.OTHER_BACKENDS}"
     return Diagnosis(
         "error" if subject.is_for_mac else "warning", message, remedies.new_environment()
     )

@@ -14,6 +14,10 @@ _FIRST_WITH_LEGACY_SWITCH = (2, 15)
 _ASKS_FOR_XLA = re.compile(
     r"--tf_xla_auto_jit=(?!0$|-1$).*|--tf_xla_(enable_xla_devices|compile_on_demand)(=true|=1)?"
 )
+_READ_BY_NOTHING = re.compile(
+    r"TF_(METAL|MPS|MLC)_\w+|TF_(ENABLE|DISABLE|USE)_(METAL|MPS|MLC)\w*"
+    r"|TFMETAL_COMPAT_(?!(SKIP|CACHE|DEVICE|ROUTE|EMULAT\w+|SIM_\w+)$)\w+"
+)
 _FOR_CUDA = re.compile(r"--xla_gpu_.*")
 
 
@@ -66,6 +70,14 @@ def cuda_visible_devices(subject: Subject) -> Diagnosis:
     return Diagnosis(
         "warning",
         f"CUDA_VISIBLE_DEVICES={shlex.quote(value)} does not hide the Metal GPU. To train on the "
-        "CPU, call tf.config.set_visible_devices([], 'GPU') first.",
+        "CPU, use `tfmetal-compat run --cpu`.",
         "unset CUDA_VISIBLE_DEVICES",
     )
+
+
+def unused(subject: Subject) -> Diagnosis:
+    names = sorted(name for name in subject.variables if _READ_BY_NOTHING.fullmatch(name))
+    if not names:
+        return Diagnosis("ok", "No variable is set that nothing reads.")
+    message = f"Neither TensorFlow, the plugin nor this package reads {', '.join(names)}."
+    return Diagnosis("warning", message, shlex.join(["unset", *names]))

@@ -112,10 +112,12 @@ class Graph:
 
     def _measure(self, shape: Shape) -> Step:
         definer, axis = next(self.definers[size] for size in shape if isinstance(size, str))
+        whole = self.new_step("Shape", [definer], T=definer.dtype, out_type=tf.int32)
         if definer.shape == shape:
-            return self.new_step("Shape", [definer], T=definer.dtype, out_type=tf.int32)
+            return whole
         if len(shape) == 1:
-            inputs = [self.vector(definer.shape or ()), self.vector((axis,)), self.vector((1,))]
+            sizes = self.add(whole, tf.int32, (len(definer.shape or ()),))
+            inputs = [sizes, self.vector((axis,)), self.vector((1,))]
             return self.new_step("Slice", inputs, T=tf.int32, Index=tf.int32)
         inputs = [*(self.vector((size,)) for size in shape), self.constant(0, tf.int32)]
         return self.new_step("ConcatV2", inputs, T=tf.int32, N=len(shape), Tidx=tf.int32)

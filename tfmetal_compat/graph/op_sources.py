@@ -14,7 +14,6 @@ from types import CodeType, FrameType, ModuleType
 from typing import NamedTuple
 
 import tensorflow as tf
-from tensorflow.python.eager.polymorphic_function import monomorphic_function
 from tensorflow.python.framework import ops
 from tensorflow.python.util import tf_stack
 
@@ -28,6 +27,7 @@ _LAYER_FILE = re.compile(r"keras/.*/(base_)?layer\.py$")
 _OPTIMIZER_FILE = re.compile(r"keras/.*optimizer\.py$")
 _DRIVERS = {"fit", "evaluate", "predict", "train_on_batch", "test_on_batch", "predict_on_batch"}
 _USER, _GENERATED, _LAYER, _OPTIMIZER, _DRIVER, _OTHER = range(6)
+_FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
 _TENSORS_KEPT = 20_000
 
 
@@ -56,12 +56,11 @@ class OpSources:
     def start(self, patches: Patches) -> None:
         patches.wrap(tf.Graph, "_create_op_internal", self._create_op)
         patches.wrap(ops._gradient_registry.__class__, "lookup", self._gradient_function)
-        if hasattr(monomorphic_function, "_EagerDefinedFunction"):  # Before TensorFlow 2.13.
-            patches.wrap(monomorphic_function._EagerDefinedFunction, "__init__", self._define)
-        else:
-            from tensorflow.python.eager.polymorphic_function import atomic_function
-
-            patches.wrap(atomic_function, "from_func_graph", self._define)
+        if atomic := sys.modules.get(f"{_FUNCTIONS}.atomic_function"):
+            patches.wrap(atomic, "from_func_graph", self._define)
+        else:  # Before TensorFlow 2.13.
+            older = sys.modules[f"{_FUNCTIONS}.monomorphic_function"]
+            patches.wrap(older._EagerDefinedFunction, "__init__", self._define)
         for name in keras_modules.NAMES:
             watch = functools.partial(self._watch_layers, patches, name)
             patches.on_undo(import_hooks.after_import(name, watch))

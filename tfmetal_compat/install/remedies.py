@@ -1,4 +1,4 @@
-"""The shell commands that mend an environment, with the least change to it."""
+"""The shell commands that fix an environment, with the least change to it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,11 @@ from tfmetal_compat.install.sites import METAL_DISTRIBUTIONS, Inventory, Plugin,
 _IN_STEP = {"tf-keras": (2, 15), "tensorflow-text": (2, 18)}
 # Users report that jax-metal 0.1.1, its last release, fails from JAX 0.5.1 on.
 JAX_WITH_METAL = ("jax==0.5.0", "jaxlib==0.5.0", "jax-metal==0.1.1")
-ANOTHER_MACHINE = "# No command mends this: it takes a Mac with Apple silicon."
+SAFE_PYARROW = "pyarrow<21"
+OTHER_BACKENDS = (
+    "A script that uses only Keras 3 can also reach the GPU through its MLX or PyTorch backend."
+)
+ANOTHER_MACHINE = "# No command fixes this: it takes a Mac with Apple silicon."
 NEWER_MACOS = "softwareupdate --fetch-full-installer"
 
 

@@ -28,6 +28,9 @@ def call(op: str, /, **arguments: Any) -> tf.Tensor:
         given = (arguments.pop(name) for name in ("x", "scale", "offset", "mean", "variance"))
         wide = [tf.cast(value, tf.float64) for value in given]
         return normalization.forward(arguments, *wide)[:3]
+    if op == "FusedBatchNormGradV3" and arguments["x"].dtype == tf.float64:
+        given = (arguments.pop(name) for name in op_defs.parameters(op)[:5])
+        return normalization.backward(arguments, *(tf.cast(x, tf.float64) for x in given))[:3]
     if op == "TopK":  # Newer CPU kernels refuse the old op.
         return tf.raw_ops.TopKV2(**arguments)
     if op not in layouts.ROLES:

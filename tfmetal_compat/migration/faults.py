@@ -80,7 +80,7 @@ class _Wiring(Interpreter):
 
 
 class FaultyGpu(Interpreter):
-    """It notes the paths of the fused recurrent ops that run. See `cells.scan` for `reset_first`."""
+    """It notes which fused recurrent ops run. See `cells.scan` for `reset_first`."""
 
     def __init__(self, program: Program, reset_first: bool | None) -> None:
         super().__init__(program)

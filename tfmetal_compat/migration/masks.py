@@ -43,7 +43,7 @@ def _is_content_without_mask(layer: Layer, chosen: Collection[Layer], keras: Mod
 def _rebuilt(model: Layer, chosen: Collection[Layer], masked: Masked, keras: ModuleType) -> Layer:
     def replacement(layer: Layer) -> Layer:
         if layer in chosen:
-            return _Builder(keras, layer.name).model(layer, masked[layer][0].shape[-1])
+            return _Builder(keras, layer.name).model(layer, *masked[layer])
         holds_one = any(part in chosen for part in layer._flatten_layers())
         return _rebuilt(layer, chosen, masked, keras) if holds_one else layer
 
@@ -66,7 +66,7 @@ class _Builder:
         self._keras, self._layers, self._name = keras, keras.layers, name
         self._names = (f"{name}_part_{number}" for number in itertools.count(1))
 
-    def model(self, layer: Layer, features: int) -> Layer:
+    def model(self, layer: Layer, features: int, passes_mask_on: bool) -> Layer:
         keras, layers = self._keras, self._layers
         is_pair = isinstance(layer, layers.Bidirectional)
         parts = [layer.forward_layer, layer.backward_layer] if is_pair else [layer]
@@ -87,7 +87,7 @@ class _Builder:
         if is_pair and layer.merge_mode is not None:
             merges = {"concat": "Concatenate", "sum": "Add", "mul": "Multiply", "ave": "Average"}
             ys = [self._add(getattr(layers, merges[layer.merge_mode]))(ys)]
-        if layer.return_sequences:
+        if layer.return_sequences and passes_mask_on:
             ys = [self._with_mask(y, real) for y in ys]
         if layer.return_state:
             ys += [state for result in results for state in result[1:]]

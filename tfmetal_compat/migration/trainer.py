@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from types import ModuleType
+from typing import NamedTuple
 
 import tensorflow as tf
 from packaging.version import Version
@@ -17,9 +18,15 @@ from tfmetal_compat.install.keras_modules import Layer
 _BIAS_ADD_FROM = (3, 7)  # Before it, Dense adds its bias with AddV2, which is not fused.
 _TENSORDOT_FROM = (3, 15)  # From here, as in Keras 2, a Reshape follows a product above rank 2.
 _FUSED_WITH_MASK_FROM, _FUSED_WITH_DROPOUT_FROM = (3, 2), (3, 4)
+_MASK_ENDS_FROM = (3, 16)  # From here a recurrent layer passes no mask on.
 
-# A recurrent layer that was given a mask -> the arguments of that call.
-Masked = dict[Layer, list[tf.Tensor]]
+
+class MaskedCall(NamedTuple):
+    features: int
+    passes_mask_on: bool
+
+
+Masked = dict[Layer, MaskedCall]  # The recurrent layers that were given a mask.
 
 
 def fuses_dense(version: Version, rank: int, units: int) -> bool:
@@ -50,8 +57,11 @@ def tracing_as(version: Version, keras: ModuleType) -> Iterator[Masked]:
         original: Callable[..., object], layer: Layer, *args: object, **named: object
     ) -> object:
         has_mask = any(mask is not None for mask in tf.nest.flatten(named.get("mask")))
+        if is_keras3:
+            patches.set(layer, "_supports_masking", release < _MASK_ENDS_FROM)
         if has_mask:
-            masked[layer] = tf.nest.flatten(args[:1])
+            features = tf.nest.flatten(args[0])[0].shape[-1]
+            masked[layer] = MaskedCall(features, release < _MASK_ENDS_FROM)
         if not is_keras3 or release < (3,) or isinstance(layer, keras.layers.Bidirectional):
             return original(layer, *args, **named)
         with contextlib.ExitStack() as stack:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfmetal_compat._core import cache
+from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.install import environment
 from tfmetal_compat.native import sources, toolchain
 
@@ -29,7 +31,15 @@ def library_path(plugin: Path) -> Path:
     key = environment.digest([sources.digest("host", "shaders"), version, _FLAGS, linking])
 
     def build(folder: Path) -> None:
-        compile_library(toolchain.find_compiler(), tensorflow, linking, folder / name)
+        try:
+            compile_library(toolchain.find_compiler(), tensorflow, linking, folder / name)
+        except UnavailableError:
+            if sys.platform != "darwin" or not os.environ.get("CXX"):
+                raise
+            # Conda and Homebrew set CXX to compilers that often cannot build for this system.
+            compile_library(
+                toolchain.find_compiler(use_cxx=False), tensorflow, linking, folder / name
+            )
 
     return cache.built_folder(f"kernels-{key}", build) / name
 

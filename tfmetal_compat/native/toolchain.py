@@ -14,10 +14,10 @@ from tfmetal_compat.errors import UnavailableError
 _TIMEOUT_SECONDS = 300
 
 
-def find_compiler() -> list[str]:
+def find_compiler(use_cxx: bool = True) -> list[str]:
     """The command in CXX, or else the system's compiler."""
     on_mac = sys.platform == "darwin"
-    chosen = os.environ.get("CXX", "").strip()
+    chosen = os.environ.get("CXX", "").strip() if use_cxx else ""
     usual = [["/usr/bin/clang++"]] if on_mac else [["g++"], ["c++"], ["clang++"]]
     for words in [shlex.split(chosen)] if chosen else usual:
         program = shutil.which(words[0])

@@ -39,7 +39,9 @@ class Finding:
     confirmed: bool = False  # It aborted or hung again in a fresh process.
     graph_ops: frozenset[str] = frozenset()  # Known where no executed graph came back.
     upstream_shape: tuple[int, ...] = ()
-    random_check: Callable[..., Any] | None = None
+    random_check: Callable[..., object] | None = None
+    pair: Finding | None = None  # The same job aborted, but only after an earlier one.
+    after: Job | None = None  # That earlier job.
     blamed: tuple[str, ...] = ()  # The culprit's ops, once they are known.
 
 
@@ -47,7 +49,7 @@ class Finding:
 class Device:
     """What a child process says of itself."""
 
-    environment: dict[str, Any]
+    environment: dict[str, object]
     kernels: dict[str, frozenset[str] | None]
 
     def has(self, op: str, dtype: str) -> bool:

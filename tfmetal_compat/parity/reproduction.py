@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import textwrap
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from tfmetal_compat.parity import distributions, program, values
@@ -42,6 +43,11 @@ print({{name: array.shape for name, array in run("/device:GPU:0")[-1].items()}})
 
 def script(finding: Finding, with_fixes: bool = False) -> str:
     """It exits with 0 where the device is right, and otherwise fails as the case did."""
+    if finding.after is not None:
+        earlier = Finding(finding.after, finding.after.result("pass", message="this comes first"))
+        return (
+            script(earlier, with_fixes) + "\n\n" + script(replace(finding, after=None), with_fixes)
+        )
     job, case = finding.job, finding.job.case
     about = f"{job.name}: {finding.result.message}".replace("\\", "/")
     imports = ["from typing import Any\n", "import numpy as np", "import tensorflow as tf"]
@@ -58,7 +64,7 @@ def script(finding: Finding, with_fixes: bool = False) -> str:
     return "\n\n\n".join(part.strip() for part in parts) + "\n"
 
 
-def _helpers(finding: Finding) -> list[Callable[..., Any]]:
+def _helpers(finding: Finding) -> list[Callable[..., object]]:
     case = finding.job.case
     used: list[Any] = [item.make for item in case.inputs.values()]
     used += [program.narrow, case.function, finding.random_check]

@@ -53,6 +53,7 @@ class Culprit:
     cured: bool | None = None  # Whether the import cures it; None if that was not tried.
     reproduction: str = ""  # A standalone script.
     layer: str | None = None
+    faults: list[str] = field(default_factory=list)  # The known faults whose cases are among these.
 
     @property
     def name(self) -> str:

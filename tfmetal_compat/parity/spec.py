@@ -76,7 +76,8 @@ class Case:
     quick: tuple[str, ...] = ()  # The modes in which `--quick` runs it.
     always: bool = False  # It runs even where the op's other cases found no kernel.
     raw_only: bool = False  # It calls a kernel as no script does, so no fix applies to it.
-    fault: str = ""  # The reported fault that it looks for.
+    fault: str = ""  # The known fault that it looks for.
+    is_pair: bool = False  # Its first call may spoil its second, and others that follow.
     reaches: tuple[str, ...] = ()  # Kernels that only a rewrite of its ops leads to.
     exposed: bool = False  # Returns every call's output, which keeps the device from fusing.
     seed_name: str = field(default="", repr=False)  # Shares the inputs of the case of that name.

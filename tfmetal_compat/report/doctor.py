@@ -16,11 +16,11 @@ from tfmetal_compat.report.output import printable
 _STYLES = {"ok": "green", "warning": "yellow", "error": "bold red", "skipped": "dim"}
 _STATUS_WIDTH, _NAME_WIDTH = 8, 21
 _INDENT = " " * (_STATUS_WIDTH + _NAME_WIDTH)
-_SIMULATED = "Simulated: the GPU here is the simulator, not a Mac's."
+_SIMULATED = "Simulated: the GPU here is the simulator or the emulator, not a Mac's."
 
 
 def print_heading(console: Console, report: Report) -> None:
-    if report.simulated:
+    if report.simulated or report.emulated:
         console.print(Text(_SIMULATED, "bold"))
 
 
@@ -55,19 +55,19 @@ def as_json(report: Report) -> dict[str, Any]:
 def as_markdown(report: Report) -> str:
     data = as_json(report)
     lines = ["### tfmetal-compat doctor", "", summary(report), ""]
-    if report.simulated:
+    if report.simulated or report.emulated:
         lines += [f"**{_SIMULATED}**", ""]
     lines += ["| Environment | |", "|---|---|"]
     for key, value in data["environment"].items():
         if value:
             lines.append(
-                f"| {key} | {_cell(', '.join(value) if isinstance(value, list) else value)} |"
+                f"| {key} | {cell(', '.join(value) if isinstance(value, list) else value)} |"
             )
     lines += ["", "| Check | Status | Message |", "|---|---|---|"]
     for check in data["checks"]:
         status = check["status"]
         status = f"**{status}**" if status in ("warning", "error") else status
-        lines.append(f"| {check['name']} | {status} | {_cell(check['message'])} |")
+        lines.append(f"| {check['name']} | {status} | {cell(check['message'])} |")
     for check in data["checks"]:
         if check["remedy"]:  # Nothing can close an indented block from within.
             lines += ["", f"Remedy for {check['name']}:", "", f"    {_one_line(check['remedy'])}"]
@@ -78,7 +78,7 @@ def _one_line(text: str) -> str:
     return printable(" ".join(text.splitlines()))
 
 
-def _cell(text: str) -> str:
+def cell(text: str) -> str:
     escaped = re.sub(r"[\\`*\[\]|~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
     return escaped.replace("&", "&amp;").replace("<", "&lt;")
 
@@ -89,12 +89,14 @@ def _masked(value: Any, is_command: bool = False) -> Any:
         return {key: _masked(item, key == "remedy") for key, item in value.items()}
     if isinstance(value, list):
         return [_masked(item) for item in value]
-    if isinstance(value, str):
-        home = os.path.expanduser("~")
-        for path in sorted({home.rstrip("/"), os.path.realpath(home).rstrip("/")} - {""}, key=len)[
-            ::-1
-        ]:
-            if is_command:  # The shell expands no `~` between quotes.
-                value = value.replace(f"'{path}/", "~/'")
-            value = re.sub(rf"{re.escape(path)}(?![\w-]|\.\w)", "~", value)
-    return value
+    return masked_text(value, is_command) if isinstance(value, str) else value
+
+
+def masked_text(text: str, is_command: bool = False) -> str:
+    home = os.path.expanduser("~")
+    paths = {home.rstrip("/"), os.path.realpath(home).rstrip("/")} - {""}
+    for path in sorted(paths, key=len, reverse=True):
+        if is_command:  # The shell expands no `~` between quotes.
+            text = text.replace(f"'{path}/", "~/'")
+        text = re.sub(rf"{re.escape(path)}(?![\w-]|\.\w)", "~", text)
+    return text

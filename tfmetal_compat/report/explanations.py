@@ -8,12 +8,17 @@ from collections.abc import Iterable
 from tfmetal_compat.doctor.explain import Explanation
 
 
-def as_text(findings: Iterable[Explanation]) -> str:
-    return "\n".join(
-        f'{finding.name}: "{finding.evidence}"\n'
-        f"{_paragraph('cause: ', finding.cause)}\n{_paragraph('remedy:', finding.remedy)}\n"
-        for finding in findings
-    )
+def as_text(explanations: Iterable[Explanation]) -> str:
+    return "\n".join(map(_one, explanations))
+
+
+def _one(found: Explanation) -> str:
+    lines = [f'{found.name}: "{found.evidence}"']
+    if found.is_harmless:
+        lines.append(_paragraph("harmless:", found.cause))
+    else:
+        lines += [_paragraph("cause: ", found.cause), _paragraph("remedy:", found.remedy)]
+    return "\n".join(lines) + "\n"
 
 
 def _paragraph(label: str, text: str) -> str:

@@ -49,10 +49,11 @@ def fragment(report: Report, sections: Sequence[Section] = ()) -> str:
     parts = [
         f"<h1>{escape(words.heading(report))}</h1>",
         _paragraph(words.setting(report), "muted"),
-        _paragraph(_SIMULATED * report.simulated, "banner"),
+        _paragraph(_SIMULATED if report.simulated or report.emulated else "", "banner"),
         _paragraph(words.verdict(report), f"verdict {'good' if report.ok else 'bad'}"),
         _paragraph(words.tally(report)),
         _paragraph(words.advice(report)),
+        _paragraph(words.last_word(report)),
         *map(_card, words.grouped(report.culprits)),
         *map(_section, [*sections, *_overview(report)]),
     ]
@@ -85,7 +86,7 @@ def _section(section: Section) -> str:
 def _card(group: Sequence[Culprit]) -> str:
     culprit, cases = group[0], [case for each in group for case in each.cases]
     facts = {"Fault": culprit.message or words.STATUS_WORDS[culprit.status]}
-    facts["When"] = culprit.condition
+    facts["When"] = "; ".join([*words.places([culprit]), culprit.condition])
     if culprit.worst:
         worst = culprit.worst
         reference = f"reference {words.number(worst.reference)}, allowed error {worst.allowed:.2g}"

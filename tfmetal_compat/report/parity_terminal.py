@@ -54,6 +54,10 @@ def show(report: Report, screen: Console, sections: Sequence[Section] = ()) -> N
             _say(screen, f"\n{section.title}", "bold")
         for line in section.lines:
             _say(screen, line, indent=2)
+    if known := words.known_faults(report):
+        _say(screen, "\nKnown faults whose cases failed", "bold")
+        for line in known:
+            _say(screen, line, indent=2)
     screen.print()
     if report.uncovered:
         _say(screen, f"No case reaches: {', '.join(report.uncovered)}", "yellow")

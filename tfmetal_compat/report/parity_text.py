@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfmetal_compat.parity.model.results import LayerCulprit, ModelReport, ScriptReport
+from tfmetal_compat.parity.ops.reported import KNOWN
 from tfmetal_compat.parity.results import Culprit, Element, Report
+from tfmetal_compat.simulator.faults import DEFAULT_FAULTS
 
 STATUS_WORDS = {
     "crash": "aborts",
@@ -34,7 +36,9 @@ def setting(report: Report) -> str:
     if report.emulated:
         parts.append(f"the code of tensorflow-metal {facts['emulated']}, not on a Mac")
     elif report.simulated:
-        parts.append(f"faults: {', '.join(facts['simulated_faults']) or 'none'}")
+        faults = facts["simulated_faults"]
+        is_default = set(faults) == set(DEFAULT_FAULTS)
+        parts.append(f"faults: {'default' if is_default else ', '.join(faults) or 'none'}")
     elif facts.get("tensorflow_metal"):
         parts.append(f"tensorflow-metal {facts['tensorflow_metal']}")
     return ", ".join(filter(None, parts))
@@ -85,6 +89,11 @@ def advice(report: Report) -> str:
     if "recorded" in report.extra:
         return ""  # The record follows.
     return "Run this again with --fix, and `import tfmetal_compat` will route around them."
+
+
+def known_faults(report: Report) -> list[str]:
+    names = {name for culprit in report.culprits for name in culprit.faults}
+    return [f"{fault.symptom}." for name, fault in KNOWN.items() if name in names]
 
 
 def last_word(report: Report) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,7 +12,13 @@ from pathlib import Path
 from tfmetal_compat._core import settings
 from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.install import plugins
-from tfmetal_compat.install.environment import plugin_libraries, site_folders
+from tfmetal_compat.install.environment import (
+    TENSORFLOW_DISTRIBUTIONS,
+    installed_version,
+    plugin_libraries,
+    site_folders,
+    tensorflow_folder,
+)
 from tfmetal_compat.simulator import build, shaders
 from tfmetal_compat.simulator.faults import resolve
 
@@ -29,6 +36,7 @@ def environment(
         raise UnavailableError(
             "The simulator runs on Linux only. On a Mac, leave out --simulate to use the real GPU."
         )
+    _refuse_cuda_build()
     env = dict(os.environ if base is None else base)
     path = [entry for entry in _python_path(env) if not _is_simulator(entry)]
     _refuse_second_metal_plugin(env, path)
@@ -74,6 +82,17 @@ def _python_path(env: Mapping[str, str]) -> list[str]:
 
 def _is_simulator(entry: str | Path) -> bool:
     return os.path.isdir(os.path.join(entry, build.STUBS))
+
+
+def _refuse_cuda_build() -> None:
+    """Its own kernels claim every GPU, and fail on the simulator at the first op."""
+    facts = tensorflow_folder() / "python" / "platform" / "build_info.py"
+    if facts.is_file() and re.search(r"is_(cuda|rocm)_build'\W+True", facts.read_text()):
+        wanted = f"tensorflow-cpu=={installed_version(*TENSORFLOW_DISTRIBUTIONS)}"
+        raise UnavailableError(
+            "The simulator needs TensorFlow's CPU build, and this is its CUDA build. Run: "
+            f"pip uninstall -y tensorflow && pip install --force-reinstall --no-deps {wanted}"
+        )
 
 
 def _refuse_second_metal_plugin(env: Mapping[str, str], path: list[str]) -> None:

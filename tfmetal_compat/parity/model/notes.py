@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tfmetal_compat.models import training_history
-from tfmetal_compat.parity.model.results import BACKWARD, LayerCulprit, ModelReport
+from tfmetal_compat.parity.model.results import BACKWARD, LayerCulprit, ModelReport, ScriptReport
 
 _SUSPECT_DRIFT = 0.01
 _UNEXPLAINED = (
@@ -32,6 +32,8 @@ def on_the_weights(report: ModelReport) -> str:
     culprits = (culprit for culprit in report.culprits if isinstance(culprit, LayerCulprit))
     if not any(map(_shapes_the_weights, culprits)):
         return ""
+    if isinstance(report, ScriptReport):
+        return f"A model that this run trained predicts differently on other machines. {_MIGRATE}"
     if not report.loss:
         return f"{_ADVICE[training_history.UNKNOWN]} Give labelled data to see which these are."
     history, sentence = training_history.judge(report.loss["gpu"], report.loss["cpu"])

@@ -243,6 +243,12 @@ class OpWalk(Interpreter):
 
     def _first_private(self, node: Node) -> int:
         name = node.type
+        if (
+            name.startswith("CudnnRNN")
+            and "Backprop" not in name
+            and node.values["rnn_mode"] == "gru"
+        ):
+            return 2  # It has no cell state.
         if name in CALLS:
             body = self.program.body(node.values["f"])
             name = "" if body.attr("forward_function_name") else body.attr("api_implements")

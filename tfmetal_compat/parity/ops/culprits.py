@@ -42,12 +42,18 @@ def culprits_of(findings: Sequence[Finding], with_fixes: bool = False) -> list[C
                 message=best.result.message,
                 worst=best.result.worst,
                 cases=[finding.result.case for finding in failures],
+                faults=_known_faults(failures),
                 kernel=kernels[0] if kernels else None,
                 cured=False if with_fixes else None,
                 reproduction=reproduction.script(_shortest_to_tell(failures), with_fixes),
             )
         )
     return culprits
+
+
+def _known_faults(failures: list[Finding]) -> list[str]:
+    own = (f.job.case for f in failures if f.job.case.ops == f.blamed)
+    return list(dict.fromkeys(case.fault for case in own if case.fault))
 
 
 def _shortest_to_tell(failures: list[Finding]) -> Finding:
@@ -77,6 +83,10 @@ def _condition(failures: list[Finding], passes: list[Finding]) -> str:
     first = failures[0]
     modes = [mode for mode in MODES if any(f.job.mode == mode for f in failures)]
     dtypes = list(dict.fromkeys(f.job.dtype for f in sorted(failures, key=_dtype_order)))
+    if first.after is not None:
+        return f"only after {first.after.name}"
+    if all(failure.job.case.is_pair for failure in failures):
+        return f"when called {first.job.case.name.partition('/')[2]}"
     if first.call > 1:
         when = "after many calls" if first.late else f"from call {first.call} on"
         return f"{when}; seen {_MODE_NAMES[first.job.mode]}, in {first.job.dtype}"

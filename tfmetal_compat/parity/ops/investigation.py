@@ -42,7 +42,7 @@ class Investigation:
         self._banned: set[Ops] = set()  # Confirmed to abort or hang.
         self._absent: set[tuple[Ops, str]] = set()  # Seen to have no kernel in that dtype.
         self._examined: set[str] = set()
-        self._done = self._total = 0
+        self._done = self._total = self._dtype_of_round = 0
 
     def run(self, jobs: Sequence[Job]) -> None:
         self._total = len(jobs)
@@ -50,6 +50,7 @@ class Investigation:
             running = []
             try:
                 for stage in selection.in_stages(jobs):
+                    self._begin_round(stage[0][0])
                     groups: queue.SimpleQueue[list[Job]] = queue.SimpleQueue()
                     for group in stage:
                         groups.put(group)
@@ -63,6 +64,13 @@ class Investigation:
                         runner.stop()
                     if not wait(running, timeout=0.1).not_done:
                         raise
+
+    def _begin_round(self, first: Job) -> None:
+        _, dtype = selection.round_of(first)
+        if dtype > self._dtype_of_round:
+            self._dtype_of_round = dtype
+            for runner in self._runners:
+                runner.restart()
 
     def _work(self, runner: Runner, groups: queue.SimpleQueue[list[Job]]) -> None:
         while True:
@@ -91,11 +99,13 @@ class Investigation:
         if finding is None:
             self.skipped.append(job.name)
             return
+        if finding.pair is not None:
+            self._record_failure(finding.pair, case.ops)
         if not case.composite:
             self._examined.add(case.ops[0])
         if finding.result.failed:
             blamed = self._blame(runner, finding)
-            if blamed == case.ops and not case.composite:
+            if blamed == case.ops and not (case.composite or case.is_pair):
                 self._look_for_late_onset(runner, finding)
             self._record_failure(finding, blamed)
             return
@@ -119,13 +129,17 @@ class Investigation:
                 self._on_culprit(finding)
             self._wrong[blamed] = [*self._wrong.get(blamed, ()), finding]
             self.findings.append(finding)
-        if finding.confirmed:
+        if finding.confirmed and not finding.job.case.is_pair:
             self._banned.add(blamed)
 
     def _blame(self, runner: Runner, finding: Finding) -> Ops:
         job, case = finding.job, finding.job.case
+        if case.is_pair and case.function:
+            return case.ops
         for ops in sorted(self._wrong.copy(), key=len):
-            if len(ops) > 1 and job.mode == "graph" and selection.contains(case.ops, ops):
+            is_alike = any(f.result.status == finding.result.status for f in self._wrong[ops])
+            is_inside = len(ops) > 1 and selection.contains(case.ops, ops)
+            if is_inside and is_alike and job.mode == "graph":
                 return ops
         is_chain = len(case.ops) > 1 and case.function is None
         if is_chain and job.mode == "graph" and self._is_due_to_fusion(runner, finding):
@@ -133,6 +147,8 @@ class Investigation:
 
         involved = {*finding.result.device_ops, *finding.graph_ops, *case.setup_ops}
         involved = involved.union(case.ops) if case.composite else involved.difference(case.ops)
+        if case.function and self._passed(case.name.removesuffix("/gradient"), job):
+            involved -= set(recurrent.FORWARD_OPS)  # Their faults in other cases explain nothing.
         known = [ops for ops in sorted(self._wrong.copy()) if self._lies_in(ops, involved, job)]
         for ops in known:
             if any(_could_explain(earlier, finding) for earlier in self._wrong[ops]):
@@ -151,6 +167,10 @@ class Investigation:
         if inseparable or not case.gradient:
             return tuple(inseparable[:1]) or case.ops
         return (*case.ops, *sorted(op for op in involved - set(case.ops) if op[0] != "_"))
+
+    def _passed(self, name: str, like: Job) -> bool:
+        wanted = replace(like, case=replace(like.case, name=name)).name
+        return any(f.job.name == wanted and f.result.status == "pass" for f in self.findings)
 
     def _lies_in(self, culprit: Ops, involved: set[str], job: Job) -> bool:
         if len(culprit) == 1 or job.case.function is None:

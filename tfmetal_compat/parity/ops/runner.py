@@ -10,6 +10,7 @@ from tfmetal_compat.parity.jobs import Device, Finding, Job
 
 DEFAULT_TIMEOUT = 20.0
 _START_TIMEOUT = 300.0  # A first import on a busy machine.
+_REMEMBERED, _MOST_SUSPECTS = 500, 3
 _CHILD = "tfmetal_compat.parity.ops.child"
 # The cases are small, and idle threads spin.
 _ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -28,6 +29,7 @@ class Runner:
         self.worker = workers.Worker(variables, startup)
         self._timeout = timeout
         self._stopped = False
+        self._history: list[Job] = []  # What the running child has run.
 
     def start(self) -> Device:
         """Starts the child, unless it is running."""
@@ -48,7 +50,9 @@ class Runner:
         self, job: Job, banned: Collection[tuple[str, ...]] = (), *, confirm: bool = True
     ) -> Finding | None:
         """None if the job holds something that is `banned`."""
+        history = self._history if self.worker.running else []
         first = self._ask("run", job, banned, timeout=self._timeout)
+        self._history = [*history[-_REMEMBERED:], job] if first.ok else []
         if first.ok:
             return first.value
         finding = Finding(job, job.result(first.status, message=_explain(first)))
@@ -64,9 +68,23 @@ class Runner:
         finding.confirmed = second.status in ("crash", "timeout")
         if second.ok and first.status == "timeout":  # The machine was only busy.
             return second.value
-        if not finding.confirmed:
-            finding.result.message += "; it did not recur in a fresh process"
-        return finding
+        if not second.ok:
+            return finding
+        finding.after = next(
+            (each for each in _suspects(history, job) if self._kills(each, job)), None
+        )
+        when = f"only after {finding.after.name}" if finding.after else "not in a fresh process"
+        finding.result.message += f"; {when}"
+        second.value.pair = finding  # What it computes alone counts too.
+        return second.value
+
+    def restart(self) -> None:
+        self.worker.close()
+
+    def _kills(self, earlier: Job, job: Job) -> bool:
+        self.restart()
+        outcomes = (self._ask("run", each, (), timeout=self._timeout) for each in (earlier, job))
+        return [outcome.status for outcome in outcomes] == ["ok", "crash"]
 
     def take_apart(self, job: Job) -> list[Job]:
         return self._ask("take_apart", job, timeout=3 * self._timeout).value or []
@@ -85,6 +103,16 @@ class Runner:
     def _raise_if_stopped(self) -> None:
         if self._stopped:
             raise Stopped
+
+
+def _suspects(history: list[Job], job: Job) -> list[Job]:
+    """The earlier jobs that are most like this one, the latest first."""
+
+    def likeness(other: Job) -> tuple[bool, bool, int]:
+        shared = len(set(other.case.ops) & set(job.case.ops))
+        return other.mode == job.mode, other.case.name == job.case.name, shared
+
+    return sorted(history, key=likeness)[::-1][:_MOST_SUSPECTS]
 
 
 def _explain(outcome: workers.Outcome) -> str:

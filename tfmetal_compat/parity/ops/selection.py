@@ -10,7 +10,7 @@ from tfmetal_compat.graph.recording import PLUMBING
 from tfmetal_compat.parity.jobs import Device, Job
 from tfmetal_compat.parity.ops.cases import all_cases, op_names
 from tfmetal_compat.parity.results import Result
-from tfmetal_compat.parity.spec import SETUP_OPS, Case
+from tfmetal_compat.parity.spec import FLOATS, SETUP_OPS, Case
 
 Stage = list[list[Job]]  # Groups that may run side by side; a group keeps to one process.
 
@@ -55,7 +55,7 @@ def jobs_for(
     """Each case in its first dtype, and in the others for which the device has a kernel."""
     jobs = []
     for case in cases:
-        if case.raw_only and with_fixes:
+        if with_fixes and (case.raw_only or "ref" in case.holders):  # Only sessions have those.
             continue
         first, *others = case.dtypes
         ours = with_fixes and f"TfMetalCompat{case.ops[0]}" in device.kernels
@@ -72,14 +72,23 @@ def jobs_for(
 
 def in_stages(jobs: Iterable[Job]) -> list[Stage]:
     """Whatever could explain a job's failure lies in an earlier stage, or earlier in its group."""
-    stages: dict[int, dict[str, list[Job]]] = {}
+    stages: dict[tuple[bool, int, int], dict[str, list[Job]]] = {}
     for job in sorted(jobs, key=lambda job: (len(job.case.ops), job.case.gradient)):
         group = "" if job.case.function else job.case.ops[0]
-        stages.setdefault(_stage(job.case), {}).setdefault(group, []).append(job)
+        stages.setdefault((*round_of(job), _stage(job.case)), {}).setdefault(group, []).append(job)
     return [
         sorted(groups.values(), key=lambda group: not any(job.case.fault for job in group))
         for _, groups in sorted(stages.items())
     ]
+
+
+def round_of(job: Job) -> tuple[bool, int]:
+    """Pairs come last. Before them, the chains of each dtype get fresh processes.
+
+    A fused kernel may abort in one dtype after another, which would hide its other faults.
+    """
+    is_chain = len(job.case.ops) > 1 and job.dtype in FLOATS
+    return job.case.is_pair, FLOATS.index(job.dtype) if is_chain else 0
 
 
 def _stage(case: Case) -> int:

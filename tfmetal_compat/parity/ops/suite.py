@@ -51,7 +51,7 @@ def check_ops(
     env = os.environ if env is None else env
 
     # The child describes itself, once it has started.
-    facts = {**environment.describe(), "simulated_faults": _simulated_faults(env)}
+    facts = environment.describe(env)
     subject = ", ".join(names) or ("quick op suite" if quick else "op suite")
     report = Report(environment=facts, subject=subject, with_fixes=with_fixes, seed=seed)
     began = time.monotonic()
@@ -94,11 +94,6 @@ def _fill(report: Report, search: Investigation, jobs: Sequence[Job]) -> None:
     report.results = [finding.result for finding in findings]
     report.skipped = sorted(search.skipped)
     report.culprits = culprits.culprits_of(findings, report.with_fixes)
-
-
-def _simulated_faults(env: Mapping[str, str]) -> list[str] | None:
-    faults = env.get(settings.SIMULATED_FAULTS)
-    return None if faults is None else [f for f in settings.split_names(faults) if f != "none"]
 
 
 @contextlib.contextmanager

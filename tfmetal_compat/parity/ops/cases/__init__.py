@@ -7,8 +7,10 @@ from functools import cache
 from tfmetal_compat.parity.ops.cases import (
     arrays,
     elementwise,
+    groups,
     images,
     indexing,
+    pairs,
     patterns,
     products,
     randomness,
@@ -30,7 +32,9 @@ FAMILIES = (
     randomness,
     recurrent,
     patterns,
+    groups,
     reported,
+    pairs,
 )
 
 

@@ -80,6 +80,7 @@ _CONVOLUTIONS = {
     **_FILTERS,
     "uneven strides": _Window(stride=(1, 2)),
     "dilated": _Window(dilation=2),
+    "photograph": _Window(image=(1531, 1537), batch=1, channels=1, filters=1, stride=(8, 8)),
     "wide window": _Window(kernel=(5, 7), stride=(2, 2)),
 }
 _VOLUME = _Window(image=(4, 5, 6), kernel=(2, 3, 3), stride=(1, 1, 1))
@@ -202,6 +203,7 @@ def _resizes() -> Iterator[Case]:
         "corners": ((4, 6), (10, 16), {"align_corners": True}),
         "shrink": ((9, 10), (4, 8), {}),
         "large": ((128, 128), (256, 128), {"half_pixel_centers": True}),
+        "wide": ((2, 1601), (4, 3202), {"half_pixel_centers": True}),
     }
     for op in ("ResizeBilinear", "ResizeNearestNeighbor"):
         forward, backward = {}, {}
@@ -212,6 +214,7 @@ def _resizes() -> Iterator[Case]:
             if op == "ResizeBilinear":
                 upstream = replace(upstream, dtype="float32")
                 backward[label] = {"grads": upstream, "original_image": image, **flags}
+        forward["empty"] = {**forward["small"], "images": normal(0, 4, 6, 3)}
         yield from cases_of(op, forward, gradient=["small"], rounding="typical")
         yield from cases_of(f"{op}Grad", backward, rounding="typical")
 

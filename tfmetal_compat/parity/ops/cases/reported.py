@@ -1,4 +1,4 @@
-"""A case for each fault that users have reported. `--quick` runs them all."""
+"""A case for each fault that has no family of its own. `--quick` runs them all."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from tfmetal_compat.parity.spec import (
     Call,
     Case,
     Marker,
+    indices,
     normal,
     positive,
     scalar,
@@ -61,6 +62,15 @@ def _wrong_results() -> Iterator[Case]:
     draw = {"shape": _FEW, "dtype": Marker.DTYPE}
     again = _case("random_repeat", "RandomUniform", "again", draw, distribution=("uniform",))
     yield replace(again, calls=again.calls * 3, repeats=2)
+
+    op = "RandomStandardNormal"
+    seeded = _case("seeded_random_repeat", op, "seeded", {}, distribution=("normal",), repeats=2)
+    draws = ({"shape": _FEW, "dtype": Marker.DTYPE, "seed": 5, "seed2": n} for n in (1, 2, 3))
+    yield replace(seeded, calls=tuple(Call(op, each) for each in draws))
+
+    state = variable(indices(1000, 3, dtype="int64"))
+    skip = {"resource": state, "alg": 1, "delta": scalar(37, "uint64")}
+    yield _case("generator_stale", "RngReadAndSkip", "of a generator", skip, dtypes=("int64",))
 
 
 def _failures() -> Iterator[Case]:
