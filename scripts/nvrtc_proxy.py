@@ -1,4 +1,4 @@
-"""Runs the Metal shader text on an NVIDIA GPU, through NVRTC, for the two scripts beside this one.
+"""Runs the Metal shader text on an NVIDIA GPU, through NVRTC, for the scripts beside this one.
 
 Needs PyTorch and CuPy with CUDA, and neither TensorFlow nor this package installed.
 """
@@ -32,11 +32,7 @@ class Kernels:
     """The compiled shaders, launched with the geometry that the host library uses."""
 
     def __init__(self) -> None:
-        launch = (ROOT / "kernels" / "shaders" / "launch.h").read_text()
-        self.geometry = {key: int(value) for key, value in re.findall(r"(k\w+) = (\d+)", launch)}
-        torch.zeros(1, device="cuda")  # Makes the context that the module is loaded into.
-        self._module = function.Module()
-        self._module.load(_compile(cuda_text()))
+        self.geometry, self._module = geometry(), load(cuda_text())
 
     def __call__(
         self,
@@ -56,6 +52,18 @@ class Kernels:
         kernel = self._module.get_function(f"run_{op}_{str(a.dtype).removeprefix('torch.')}")
         kernel((groups,), (threads,), (*map(np.uint64, words), np.float32(ALPHA)))
         return out
+
+
+def geometry() -> dict[str, int]:
+    launch = (ROOT / "kernels" / "shaders" / "launch.h").read_text()
+    return {key: int(value) for key, value in re.findall(r"(k\w+) = (\d+)", launch)}
+
+
+def load(text: str) -> function.Module:
+    torch.zeros(1, device="cuda")  # Makes the context that the module is loaded into.
+    module = function.Module()
+    module.load(_compile(text))
+    return module
 
 
 def cuda_text() -> str:

@@ -41,6 +41,7 @@ def rules() -> RuleSet:
         _on_gpu(["Concat"], lambda op, axis, *values: tf.concat(values, axis)),
         _on_gpu(_DEPTHWISE, _undilated, lambda op: max(op.attr("dilations")) > 1, is_dilated),
         _on_gpu(["BiasAddGrad"], _summed_in_float32, _may_be_odd_and_short, _is_short),
+        _on_gpu(["ResizeBilinear"], _resized_unless_empty, _may_have_no_image, _may_be_empty),
         Rule(
             ["Sum", "Mean", "Max", "Min", "Prod"],
             cpu.rerun_on_cpu,
@@ -134,6 +135,20 @@ def _summed_in_float32(op: Op, values: tf.Tensor) -> tf.Tensor:
 
 def _may_be_empty(arguments: Sequence[object]) -> bool:
     return 0 in getattr(arguments[0], "shape", ())
+
+
+def _may_have_no_image(op: Op) -> bool:
+    return not op.input_shape(0).with_rank(4)[0]
+
+
+def _resized_unless_empty(op: Op, images: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """For an empty batch the plugin gives no output at all."""
+    sizes = tf.shape(images)
+    return tf.cond(
+        sizes[0] > 0,
+        lambda: op.rerun(images, size)[0],
+        lambda: tf.zeros([0, size[0], size[1], sizes[3]]),
+    )
 
 
 def _is_empty(op: Op) -> bool:

@@ -80,6 +80,6 @@ def _replace(graph: Graph, launch: Launch, kernel: Kernel) -> None:
     )
     for member in members:
         member.successor = step
-        step.after += member.after
+        step.after += [other for other in member.after if other not in members]
     for index, value in enumerate(launch.outputs):
         value.reference, value.step = f"{step.node.name}:outputs:{index}", step

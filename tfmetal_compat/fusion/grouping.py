@@ -68,8 +68,11 @@ def find(graph: Graph, fusible: Mapping[Step, Operation]) -> list[Group]:
             leads = list(operand.axes) == sorted(operand.axes, reverse=True)
             uses[operand.value.step].append(_Use(group, leads))
         sizes = (size for size in operation.space if isinstance(size, str))
-        for source in (*step.after, *(graph.definers[size][0].step for size in sizes)):
+        for source in (graph.definers[size][0].step for size in sizes):
             uses[source].append(_Use(group))
+        for source in step.after:  # Gradients put such edges between plain arithmetic.
+            is_alike = source in fusible and fusible[source].space == operation.space
+            uses[source].append(_Use(group, is_alike))
     position = {step: index for index, step in enumerate(graph.steps)}
     groups = [group for group in groups if group.merged_into is None]
     for group in groups:

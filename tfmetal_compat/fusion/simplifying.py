@@ -127,7 +127,9 @@ class _Reader:
             return folded
         if step.type in _PASS_ON and not step.on_cpu:
             return step.inputs
-        return self._reshaped(step) or self._shared(step) if step.on_gpu else None
+        if not step.on_gpu:
+            return None
+        return self._reshaped(step) or self._before_broadcast(step) or self._shared(step)
 
     def _take_over_edges_of_constants(self, step: Step) -> None:
         for index, value in enumerate(step.inputs):
@@ -192,6 +194,21 @@ class _Reader:
         plain = self._graph.new_step(op, inputs, step, T=value.dtype, **types)
         self._graph.give_output(plain, value.dtype, shape)
         return self._keep(plain)
+
+    def _before_broadcast(self, step: Step) -> list[Value] | None:
+        """The gradient of a mean spreads one value a row, and only then divides it."""
+        value = step.outputs[0]
+        if step.type not in ("Mul", "RealDiv") or not self._graph.knows(value.shape):
+            return None
+        makers = [(each, each.step and each.step.type) for each in step.inputs]
+        sources = [each.step.inputs[0] if op == "BroadcastTo" else each for each, op in makers]
+        shape = folding.broadcast([source.shape for source in sources])
+        if sources == step.inputs or shape in (None, value.shape) or value.dtype not in FLOATS:
+            return None
+        inputs = [self._compute(step.type, sources, step), self._graph.vector(value.shape or ())]
+        spread = self._graph.new_step("BroadcastTo", inputs, step, T=value.dtype, Tidx=tf.int32)
+        self._graph.give_output(spread, value.dtype, value.shape)
+        return self._keep(spread)
 
     def _shared(self, step: Step) -> list[Value] | None:
         """An optimizer works out its rate anew for each variable."""

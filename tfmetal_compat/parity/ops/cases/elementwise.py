@@ -137,7 +137,9 @@ def _gradient_ops() -> Iterator[Case]:
         samples["special"] = {name: special(3, 15), upstream: nonzero(3, 15)}
         for op in ops.split():
             steep = {"steep": {**samples["small"], "alpha": 1.5}} if op == "LeakyReluGrad" else {}
-            yield from cases_of(op, {**samples, **steep}, **options)
+            # y cubed overflows or not by the order of the products, and either is right.
+            kept = {k: v for k, v in samples.items() if (op, k) != ("RsqrtGrad", "wide")}
+            yield from cases_of(op, {**kept, **steep}, **options)
 
 
 def _logic() -> Iterator[Case]:
