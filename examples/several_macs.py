@@ -3,7 +3,7 @@
     python examples/several_macs.py                  # Two workers on this machine, over loopback.
     python examples/several_macs.py --workers A:2222,B:2222 --index 0   # On Mac A; 1 on Mac B.
 
-Each worker prints one line of JSON. See docs/several-macs.md.
+Each worker prints one line of JSON. See docs/running.md.
 """
 
 import argparse

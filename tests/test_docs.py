@@ -52,6 +52,10 @@ def test_every_fix_has_a_section():
     assert all(f"## `{fix.name}`" in page_text("fixes.md") for fix in FIXES)
 
 
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) <= 12_000
+
+
 def test_the_matrix_table_is_current():
     assert matrix.table() in page_text("development.md")
 
@@ -61,7 +65,7 @@ def test_every_variable_is_documented():
     used = {
         name for path in sources for name in re.findall(r'"(TFMETAL_COMPAT\w*)"', path.read_text())
     }
-    internal = re.compile("TFMETAL_COMPAT_(RUN_|IN_TRIAL|SIM_FAULTS|SIM_SHADER_COMPILER)")
+    internal = re.compile("TFMETAL_COMPAT_(RUN_|EMULATED|SIM_FAULTS|SIM_SHADER_COMPILER)")
     assert not [n for n in used if not internal.match(n) and f"`{n}`" not in page_text("api.md")]
 
 

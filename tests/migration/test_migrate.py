@@ -139,6 +139,7 @@ def test_the_keras_that_trained_it_decides(tmp_path):
     for version, lost in {"3.6": [], "3.8": ["steps", "flat"], "3.15": ["flat"]}.items():
         result = tfmetal_compat.migrate(old, tmp_path / f"{version}.keras", keras_version=version)
         assert ([change.layer for change in result.changes], result.written) == (lost, bool(lost))
+    assert not tfmetal_compat.migrate(old, tmp_path / "kept.keras", only_recurrent=True).changes
 
 
 @pytest.mark.device

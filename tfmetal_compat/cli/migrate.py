@@ -12,6 +12,7 @@ from tfmetal_compat._core import files, settings
 from tfmetal_compat._process import environments, workers
 from tfmetal_compat.cli import model_options, options
 from tfmetal_compat.errors import InputError, UnavailableError
+from tfmetal_compat.migration.results import Options
 from tfmetal_compat.report import migration, output
 
 EXAMPLES = """\
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_arguments(parser)
     add("--outputs", metavar="FILE", help="what OLD predicted for --data on the Mac, to verify NEW")
     add("--keras-version", metavar="X.Y", help="the Keras that trained OLD (default: the file's)")
+    add("--only-recurrent", action="store_true", help="OLD kept its ReLUs, as with release 0.1.0")
     add("--force", action="store_true", help="also rewrite weights that seem healthy")
     options.add_json_option(parser)
 
@@ -45,7 +47,10 @@ def run(arguments: argparse.Namespace) -> int:
     env = environments.for_child(fixes=False, **{settings.DEVICE: "cpu"})
     with output.console(stderr=True).status("migrating"):
         outcome = workers.call(
-            *call, arguments.keras_version, arguments.force, timeout=None, env=env
+            *call,
+            Options(arguments.keras_version, arguments.force, arguments.only_recurrent),
+            timeout=None,
+            env=env,
         )
     if not outcome.ok:
         raise outcome.error or UnavailableError(f"The migration failed: {outcome.message}")

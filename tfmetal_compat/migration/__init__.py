@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from tfmetal_compat.migration.results import Migration
+from tfmetal_compat.migration.results import Migration, Options
 
 if TYPE_CHECKING:
     from tfmetal_compat.models.source import Arrays, CustomObjects, Shapes
@@ -20,6 +20,7 @@ def migrate(
     outputs: Arrays | None = None,
     keras_version: str | None = None,
     force: bool = False,
+    only_recurrent: bool = False,
     input_shape: Shapes | None = None,
     custom_objects: CustomObjects | None = None,
     allow_code: bool = False,
@@ -38,6 +39,7 @@ def migrate(
         outputs: What OLD predicted for `x` on the Mac, without the import.
         keras_version: The Keras that trained the model, such as "3.8". By default the file tells.
         force: Also rewrite weights that seem to have been trained without the faults.
+        only_recurrent: The model kept its activations, as it did with release 0.1.0's import.
         input_shape, custom_objects, allow_code: As for `parity.check_model`.
 
     Raises:
@@ -47,4 +49,4 @@ def migrate(
     from tfmetal_compat.models.source import Source
 
     source = Source(old, x, y, input_shape, None, custom_objects, allow_code)
-    return session.run(source, new, outputs, keras_version, force)
+    return session.run(source, new, outputs, Options(keras_version, force, only_recurrent))

@@ -26,12 +26,12 @@ Outputs = list[np.ndarray]  # All rows of each output.
 
 
 class Evaluation:
-    def __init__(self, subject: LoadedModel, source: Source) -> None:
+    def __init__(self, subject: LoadedModel, source: Source, only_recurrent: bool) -> None:
         self._subject, self._traces = subject, tracing.Traces(subject, source)
         self.data, self._program = self._traces.data, self._traces.predict
         # A saved graph comes from a Mac, whatever build of TensorFlow reads it.
         self.reset_first = False if subject.model is None else None
-        self._gpu = FaultyGpu(self._program, self.reset_first)
+        self._gpu = FaultyGpu(self._program, self.reset_first, only_recurrent)
         self._variables = Variables(replay.CPU)
         self._variables.captures(self._program)  # Before any layer is rewritten.
         self.has_labels = self.data.labels is not None

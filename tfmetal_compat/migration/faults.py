@@ -82,9 +82,9 @@ class _Wiring(Interpreter):
 class FaultyGpu(Interpreter):
     """It notes which fused recurrent ops run. See `cells.scan` for `reset_first`."""
 
-    def __init__(self, program: Program, reset_first: bool | None) -> None:
+    def __init__(self, program: Program, reset_first: bool | None, only_recurrent: bool) -> None:
         super().__init__(program)
-        self.lost = lost_activations(program)
+        self.lost = set() if only_recurrent else lost_activations(program)
         self.recurrent: dict[str, Node] = {}
         self.padded: set[str] = set()
         self._reset_first = reset_first

@@ -16,6 +16,15 @@ FAULTS = {
 
 
 @dataclass(frozen=True)
+class Options:
+    """See `migrate`."""
+
+    keras_version: str | None = None
+    force: bool = False
+    only_recurrent: bool = False
+
+
+@dataclass(frozen=True)
 class Change:
     layer: str
     fault: str  # A key of FAULTS.

@@ -18,7 +18,7 @@ _PAIRING = ("api_implements", "api_preferred_device", "forward_function_name")
 _PAIRING += ("backward_function_name", "go_backwards", "time_major")
 
 
-def rewrite(old: Path, new: Path, reset_first: bool | None) -> None:
+def rewrite(old: Path, new: Path, reset_first: bool | None, only_recurrent: bool) -> None:
     shutil.copytree(old, new, copy_function=shutil.copyfile)
     # The first would revive Keras 2's layers as they were, and the second describes the old graph.
     for name in ("keras_metadata.pb", "fingerprint.pb", "saved_model.pbtxt"):
@@ -30,7 +30,8 @@ def rewrite(old: Path, new: Path, reset_first: bool | None) -> None:
         entries = {*graph.object_graph_def.concrete_functions}
         entries |= {callee.name for node in graph.graph_def.node for callee in callees(node)}
         edited = [
-            rewriter.entry(each) if each.signature.name in entries else each for each in library
+            rewriter.entry(each, only_recurrent) if each.signature.name in entries else each
+            for each in library
         ]
         kept = [_copy(each) for each in [*edited, *rewriter.added]]
         del library[:]
@@ -46,9 +47,10 @@ class _Rewriter:
         self._reset_first, self._numbers = reset_first, itertools.count()
         self.added: list[FunctionDef] = []
 
-    def entry(self, function: FunctionDef) -> FunctionDef:
+    def entry(self, function: FunctionDef, only_recurrent: bool) -> FunctionDef:
         program = Program(function, self._library)
-        return self._edited(program, program.main, "", faults.lost_activations(program)) or function
+        lost = set() if only_recurrent else faults.lost_activations(program)
+        return self._edited(program, program.main, "", lost) or function
 
     def _edited(
         self, program: Program, body: Body, caller: str, lost: set[str]

@@ -21,7 +21,7 @@ from tfmetal_compat.install import keras_modules
 from tfmetal_compat.install.distributions import parse_version
 from tfmetal_compat.migration import layers, masks, saved_models, trainer
 from tfmetal_compat.migration.evaluation import Evaluation, error_between
-from tfmetal_compat.migration.results import ACTIVATION, GRU_BIAS, MASK, Change, Migration
+from tfmetal_compat.migration.results import ACTIVATION, GRU_BIAS, MASK, Change, Migration, Options
 from tfmetal_compat.models import loading, training_history
 from tfmetal_compat.models.source import Arrays, Source
 
@@ -44,19 +44,18 @@ def run(
     source: Source,
     new: str | os.PathLike[str],
     outputs: Arrays | None,
-    keras_version: str | None,
-    force: bool,
+    options: Options,
 ) -> Migration:
     source.check_files()
     if outputs is not None and source.x is None:
         raise InputError("The outputs from the Mac need the data that they belong to.")
     with shim.fixes_off(), tf.device(devices.CPU), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="(tf_)?keras")  # Of masks that are dropped.
-        return _Session(source, files.expanded(new), keras_version).run(outputs, force)
+        return _Session(source, files.expanded(new), options).run(outputs)
 
 
 class _Session:
-    def __init__(self, source: Source, new: Path, keras_version: str | None) -> None:
+    def __init__(self, source: Source, new: Path, options: Options) -> None:
         file = source.model_file()
         if file is None:
             raise InputError("OLD must be the path of a model.")
@@ -70,19 +69,21 @@ class _Session:
                 f"{file.path} holds graphs and no layers, so NEW must be a SavedModel."
             )
         self._keras = keras_modules.owner(self._model)
-        version = _trained_with(keras_version or file.keras_version) if self._keras else None
+        version = (
+            _trained_with(options.keras_version or file.keras_version) if self._keras else None
+        )
         self._result = Migration(str(file.path), str(new), str(version or ""))
         with (
             trainer.tracing_as(version, self._keras)
             if version
             else contextlib.nullcontext({}) as masked
         ):
-            self._old = Evaluation(self._subject, source)
+            self._old = Evaluation(self._subject, source, options.only_recurrent)
         self._masked: trainer.Masked = masked
-        self._version = version
+        self._version, self._options = version, options
         self._without_activation: list[keras_modules.Layer] = []
 
-    def run(self, outputs: Arrays | None, force: bool) -> Migration:
+    def run(self, outputs: Arrays | None) -> Migration:
         result, old = self._result, self._old
         expected = {_COMPUTED: old.on_faulty_gpu()}
         if outputs is not None:
@@ -92,7 +93,7 @@ class _Session:
         if old.has_labels:
             losses = old.loss(expected[_COMPUTED]), old.loss(old.on_sound_device())
             history, result.training = training_history.judge(*losses)
-            if history == training_history.HEALTHY and not force:
+            if history == training_history.HEALTHY and not self._options.force:
                 result.problems.append("Migrating would damage this model. --force does it anyway.")
                 return result
         self._new.parent.mkdir(parents=True, exist_ok=True)
@@ -140,7 +141,9 @@ class _Session:
     def _write(self, draft: Path) -> None:
         keeps_layers = self._format != "saved_model" or self._file.keras_version.startswith("2")
         if self._model is None:
-            saved_models.rewrite(self._file.path, draft, reset_first=self._old.reset_first)
+            saved_models.rewrite(
+                self._file.path, draft, self._old.reset_first, self._options.only_recurrent
+            )
         elif keeps_layers and self._can_save_layers() and self._rewrite_layers():
             self._save_layers(draft)
         elif self._format == "saved_model":
@@ -214,7 +217,7 @@ class _Session:
         with trainer.tracing_as(self._version, self._keras):
             module.serve = tf.function(lambda x: subject.call(x, False), input_signature=[specs])
             tf.saved_model.save(module, f"{draft}-raw", module.serve.get_concrete_function())
-        saved_models.rewrite(Path(f"{draft}-raw"), draft, reset_first=None)
+        saved_models.rewrite(Path(f"{draft}-raw"), draft, None, self._options.only_recurrent)
         self._result.notes.append("NEW holds a graph for prediction, `serve`, and no Keras layers.")
 
     def _verify(self, draft: Path, expected: dict[str, list[np.ndarray]]) -> None:
