@@ -84,7 +84,7 @@ class Graph:
         words = np.array([*map(math.prod, sizes), *node["constants"]], np.uint32)
         kernel = _compiled(node["kernel"], self._sources[node["kernel"]], len(words))
         limits = geometry()
-        threads = max(map(math.prod, work)) // limits["kGeneratedElementsPerThread"]
+        threads = max(map(math.prod, work))
         groups = min(max(-(-threads // limits["kThreadsPerGroup"]), 1), limits["kMaxGroups"])
         packed = np.frombuffer(words.tobytes(), [("words", np.uint32, len(words))])
         arguments = (*(np.uint64(each.data_ptr()) for each in [*inputs, *outputs]), packed)

@@ -98,7 +98,7 @@ struct Fused {
     launch.params.assign(reinterpret_cast<const char*>(words.data()), 4 * words.size());
     for (Shape factors : work) {
       for (int64_t& size : factors) size = size < 0 ? carried.at(-size) : size;
-      launch.threads = std::max(launch.threads, Count(factors) / kGeneratedElementsPerThread);
+      launch.threads = std::max(launch.threads, Count(factors));
     }
     Submit(StreamOf(context), launch);
   }

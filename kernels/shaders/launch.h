@@ -6,7 +6,6 @@ namespace compat {
 enum {
   kPackBytes = 16,  // What a thread moves with one load or store.
   kElementsPerThread = 16,
-  kGeneratedElementsPerThread = 4,
   kThreadsPerGroup = 128,
   kMaxGroups = 1048576,  // Beyond this, each thread takes more elements.
 };

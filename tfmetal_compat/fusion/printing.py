@@ -23,8 +23,7 @@ _TYPES = {
     "int32": ("long", "Int32"),
     "int64": ("long", "Int64"),
 }
-_ELEMENTS_PER_THREAD = 4  # As in shaders/launch.h.
-_ROW = 32 * _ELEMENTS_PER_THREAD  # The elements for which the host starts one SIMD group.
+_ROW = 32  # The threads that the host starts for each row: one SIMD group.
 _GRID = [
     "uint id [[thread_position_in_grid]]",
     "uint threads [[threads_per_grid]]",

@@ -101,11 +101,10 @@ def cases() -> Iterator[Case]:
         fault="fused_dtype_collision",
         **_OPTIONS,
     )
-    slots = {name: variable(positive(11)) for name in ("weights", "first", "second")}
     yield Case(
         "unfused adam/in two different graphs",
         ("Sqrt", "AddV2", "RealDiv", "AssignSubVariableOp"),
-        (Call("in_two_graphs", {**slots, "gradient": normal(11)}),),
+        (Call("in_two_graphs", {"gradient": normal(11)}),),
         function=in_two_graphs,
         rounding="typical",
         slack=4.0,
@@ -122,26 +121,23 @@ def in_two_precisions(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, on_host:
     return dense(x, kernel, bias)
 
 
-def in_two_graphs(
-    weights: tf.Variable,
-    first: tf.Variable,
-    second: tf.Variable,
-    gradient: tf.Tensor,
-    on_host: bool,
-) -> None:
+def in_two_graphs(gradient: tf.Tensor, on_host: bool) -> tf.Tensor:
+    """Adam as Keras 2 spells it, first for one variable and then for two."""
     import tensorflow as tf
 
-    def adam(gradient: tf.Tensor, step: tf.Tensor, rate: tf.Tensor, depth: int) -> None:
-        """As Keras 2 spells it, after a network of this depth."""
-        for _ in range(depth):
-            gradient = tf.tanh(gradient)
-        step = tf.cast(step, weights.dtype)
-        powers = [tf.pow(tf.cast(beta, weights.dtype), step) for beta in (0.9, 0.999)]
-        alpha = rate * tf.sqrt(1 - powers[1]) / (1 - powers[0])
-        first.assign_add((gradient - first) * (1 - 0.9))
-        second.assign_add((tf.square(gradient) - second) * (1 - 0.999))
-        weights.assign_sub((first * alpha) / (tf.sqrt(second) + 1e-7))
+    steps, rate = tf.Variable(2, dtype=tf.int64), tf.Variable(0.01, dtype=gradient.dtype)
 
-    step, rate = tf.constant(3, tf.int64), tf.constant(0.01, weights.dtype)
-    for depth in (9, 1):
-        tf.function(adam, autograph=False)(gradient, step, rate, depth)
+    def adam(gradient: tf.Tensor, slots: list[list[tf.Variable]]) -> None:
+        for weights, first, second in slots:
+            gradient = tf.tanh(gradient)
+            step = tf.cast(steps + 1, weights.dtype)
+            powers = [tf.pow(tf.cast(beta, weights.dtype), step) for beta in (0.9, 0.999)]
+            alpha = rate * tf.sqrt(1 - powers[1]) / (1 - powers[0])
+            first.assign_add((gradient - first) * (1 - 0.9))
+            second.assign_add((tf.square(gradient) - second) * (1 - 0.999))
+            weights.assign_sub((first * alpha) / (tf.sqrt(second) + 1e-7))
+
+    for count in (1, 2):
+        slots = [[tf.Variable(tf.ones_like(gradient)) for _ in range(3)] for _ in range(count)]
+        tf.function(adam, autograph=False)(gradient, slots)
+    return slots[-1][0].read_value()
