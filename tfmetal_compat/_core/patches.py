@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 _MISSING = object()
 
@@ -13,7 +12,7 @@ class Patches:
     def __init__(self) -> None:
         self._undo_steps: list[Callable[[], object]] = []
 
-    def set(self, owner: Any, name: str, value: Any) -> None:
+    def set(self, owner: object, name: str, value: object) -> None:
         """Sets an attribute of a module or a class, new or not."""
         before = vars(owner).get(name, _MISSING)
         setattr(owner, name, value)
@@ -28,13 +27,13 @@ class Patches:
 
         self.on_undo(restore)
 
-    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    def wrap(self, owner: object, name: str, wrapper: Callable[..., object]) -> None:
         """Routes calls of a function or a method to `wrapper(original, *args, **kwargs)`."""
         original = getattr(owner, name)
         target = [functools.partial(wrapper, original)]
 
         @functools.wraps(original)
-        def wrapped(*args: Any, **kwargs: Any) -> Any:
+        def wrapped(*args: object, **kwargs: object) -> object:
             return target[0](*args, **kwargs)
 
         # AutoGraph would convert the wrapper from the original's source.

@@ -87,7 +87,7 @@ def _training_step(traces: Traces) -> Callable[[], object] | None:
     if update is None:
         return None
 
-    def train(*tensors: Any) -> Any:
+    def train(*tensors: tf.Tensor) -> object:
         loss, *found = gradients.concrete(*tensors)
         update.concrete(*found)
         return loss
@@ -98,7 +98,7 @@ def _training_step(traces: Traces) -> Callable[[], object] | None:
     return lambda: (function(*inputs)[0].numpy(), smallest.numpy())
 
 
-def _on_host(function: Any, inputs: list[Any]) -> tuple[Any, list[Any]]:
+def _on_host(function: Any, inputs: list[tf.Tensor]) -> tuple[Any, list[Any]]:
     """The inputs stay on the host, so each step pays for their copy, as in `fit`."""
     flat = tf.function(lambda *tensors: tf.nest.flatten(function(*tensors)), autograph=False)
     return flat.get_concrete_function(*inputs), inputs

@@ -68,7 +68,7 @@ class Benchmark:
     def device(self) -> str:
         return SIMULATOR if self.simulated else GPU
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         rows = [{**asdict(row), "speedup": row.speedup} for row in self.results]
         return {"schema": SCHEMA, **asdict(self), "results": rows}
 

@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     source = model_options.source(arguments)
     source.check_files()
     call = "tfmetal_compat.migration.session:run", source, new, arguments.outputs
-    env = environments.for_child(fixes=False, **{settings.DEVICE: "cpu"})
+    env = environments.for_child(None, fixes=False, **{settings.DEVICE: "cpu"})
     with output.console(stderr=True).status("migrating"):
         outcome = workers.call(
             *call,

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import argparse
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfmetal_compat.errors import InputError
+
+if TYPE_CHECKING:
+    from tfmetal_compat.models.source import Source
 
 _SHAPE = re.compile(r"(?:(.+)=)?[(\[]?\s*(\d+(?:\s*[,x]\s*\d+)*)[\s,]*[)\]]?")
 
@@ -37,7 +40,7 @@ def add_arguments(parser: Any) -> None:
     )
 
 
-def source(arguments: argparse.Namespace, **more: Any) -> Any:
+def source(arguments: argparse.Namespace, **more: Any) -> Source:
     from tfmetal_compat.install import environment
 
     environment.tensorflow_folder()  # Without it there is no NumPy either.

@@ -89,6 +89,8 @@ def run(arguments: argparse.Namespace) -> int:
             script, env, with_fixes=with_fixes, steps=arguments.steps, output_to_errors="-" in paths
         )
 
+    report = check(arguments.with_fixes)
+
     def show(latest: Report) -> None:
         nonlocal report
         report = latest
@@ -103,7 +105,6 @@ def run(arguments: argparse.Namespace) -> int:
         parity_terminal.show_entries(entries, screen)
         screen.print()
 
-    report = check(arguments.with_fixes)
     try:
         show(report)
         if arguments.fix:

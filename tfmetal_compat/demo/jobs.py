@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.demo.results import Attempt
+
+if TYPE_CHECKING:
+    from tfmetal_compat.install.keras_modules import Optimizer
 
 keras = tf.keras
 _DECORATION = re.compile(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*?\]|\(\d\) [A-Z_]+:|: 0x\w+|\x1b\[\d+m")
@@ -35,7 +38,7 @@ def _judged(right: bool, detail: str, curve: Sequence[float] = ()) -> Attempt:
     return Attempt("right" if right else "wrong", detail, list(curve))
 
 
-def _plain_adam(rate: float) -> Any:
+def _plain_adam(rate: float) -> Optimizer:
     """Keras 2.11's new Adam asks for XLA, and would hide the failure that a job is about."""
     is_keras2 = not hasattr(keras, "ops")
     return (keras.optimizers.legacy if is_keras2 else keras.optimizers).Adam(rate)
@@ -81,7 +84,7 @@ def xla_step() -> Attempt:
     weight, target = tf.Variable([0.0, 0.0]), tf.constant([8.0, -16.0])
 
     @tf.function(jit_compile=True, autograph=False)
-    def step() -> Any:
+    def step() -> tf.Tensor:
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum((weight - target) ** 2)
         weight.assign_sub(0.25 * tape.gradient(loss, weight))

@@ -175,7 +175,7 @@ def _stock(subject: Subject) -> _Stock | None:
     if not subject.can_find("tensorflow"):
         return None
     with workers.Worker(
-        environments.for_child(subject.variables, **{settings.MODE: "off"})
+        environments.for_child(subject.variables, fixes=None, **{settings.MODE: "off"})
     ) as worker:
         imported = _call(subject, worker, "import_tensorflow")
         listed = _call(subject, worker, "list_gpus") if imported.ok else None

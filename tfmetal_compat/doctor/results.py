@@ -38,7 +38,7 @@ class Report:
     def count(self, status: Status) -> int:
         return sum(verdict.status == status for verdict in self.checks.values())
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return {
             "schema": SCHEMA,
             "environment": dict(self.environment),

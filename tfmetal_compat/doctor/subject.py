@@ -71,7 +71,7 @@ class Subject:
                 self._answers[question] = question(self)
         return self._answers[question]
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         """The report's `environment`."""
         inventory = self.inventory
 

@@ -5,8 +5,6 @@ Statistics are taken over all axes but the channels, so merging two of them chan
 
 from __future__ import annotations
 
-from typing import Any
-
 import tensorflow as tf
 
 from tfmetal_compat.fixes.base import Hooks
@@ -27,7 +25,7 @@ def _is_volume(op: Op) -> bool:
     return op.attr("data_format") in _FLAT
 
 
-def _as_images(op: Op, *inputs: Any) -> list[Any]:
+def _as_images(op: Op, *inputs: tf.Tensor) -> list[tf.Tensor]:
     layout, axis = _FLAT[op.attr("data_format")]
     count = _VOLUMES[op.type]
     images = [_merged(volume, axis) for volume in inputs[:count]]
@@ -35,7 +33,7 @@ def _as_images(op: Op, *inputs: Any) -> list[Any]:
     return [tf.reshape(image, tf.shape(inputs[0])), *statistics]
 
 
-def _merged(volume: Any, axis: int) -> Any:
+def _merged(volume: tf.Tensor, axis: int) -> tf.Tensor:
     sizes = tf.split(tf.shape(volume), 5)
     sizes[axis : axis + 2] = [sizes[axis] * sizes[axis + 1]]
     return tf.reshape(volume, tf.concat(sizes, 0))

@@ -6,7 +6,6 @@ Each collective op runs on the worker's CPU instead. Variables and arithmetic st
 from __future__ import annotations
 
 import os
-from typing import Any
 
 import tensorflow as tf
 
@@ -44,7 +43,7 @@ def _is_sole_gpu(op: Op) -> bool:
     return len(gpus) == 1 and len(tf.config.get_logical_device_configuration(gpus[0]) or ()) <= 1
 
 
-def _on_host(op: Op, *inputs: Any) -> list[Any]:
+def _on_host(op: Op, *inputs: tf.Tensor) -> list[tf.Tensor]:
     # The last inputs are ordering tokens: variables that would tie the op to the GPU. The order
     # that they ask for is in the graph's control edges already.
     data = [tensor for tensor in inputs if tensor.dtype != tf.resource]

@@ -46,7 +46,7 @@ class Entry:
 @dataclass(frozen=True)
 class Record:
     file: str
-    identity: dict[str, Any]
+    identity: dict[str, object]
     entries: list[Entry]
     applies: bool
 
@@ -142,7 +142,7 @@ def _route(culprit: Culprit, earlier: Entry | None, with_fixes: bool) -> str:
     return "reroute" if len(culprit.ops) == 1 else "unfuse"
 
 
-def _identity() -> dict[str, Any]:
+def _identity() -> dict[str, object]:
     return {**environment.device_identity(), "simulated_faults": settings.simulated_faults()}
 
 

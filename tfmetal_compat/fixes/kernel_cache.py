@@ -18,7 +18,7 @@ from tfmetal_compat.lowering import cpu, normalization
 from tfmetal_compat.runtime.arguments import attribute
 from tfmetal_compat.runtime.rules import Op, Rule, RuleSet
 
-_NORMALIZATIONS = {
+_NORMALIZATIONS: dict[str, Callable[..., list[tf.Tensor]]] = {
     "FusedBatchNormV3": normalization.forward,
     "FusedBatchNormGradV3": normalization.backward,
 }
@@ -40,7 +40,11 @@ _refused: set[np.float32] = set()  # Our forward op has run with these, so our g
 
 
 def rules() -> RuleSet:
-    lowerings = {"Fill": _fill, "PadV2": _pad, "Range": cpu.rerun_on_cpu}
+    lowerings: dict[str, Callable[..., object]] = {
+        "Fill": _fill,
+        "PadV2": _pad,
+        "Range": cpu.rerun_on_cpu,
+    }
     return [
         Rule(
             _NORMALIZATIONS,

@@ -9,8 +9,6 @@ Plain SGD's product with its rate always goes into that op, which saves a launch
 
 from __future__ import annotations
 
-from typing import Any
-
 import tensorflow as tf
 
 from tfmetal_compat.fixes.base import Hooks
@@ -36,7 +34,7 @@ def rules() -> RuleSet:
     ]
 
 
-def _has_descent(dtype: Any) -> bool:
+def _has_descent(dtype: tf.DType) -> bool:
     return dtype.is_floating and registry.has_kernel("ResourceApplyGradientDescent", {"T": dtype})
 
 
@@ -48,7 +46,7 @@ def _place_of_rate(op: Op) -> int | None:
     return next((i for i in (1, 0) if step.is_scalar(i) and op.is_sole_consumer(1)), None)
 
 
-def _as_scaled_descent(op: Op, variable: Any, *factors: Any) -> Any:
+def _as_scaled_descent(op: Op, variable: tf.Tensor, *factors: tf.Tensor) -> object:
     rate, step = factors if _place_of_rate(op) == 0 else factors[::-1]
     return _descend(variable, rate, step)
 
@@ -65,14 +63,14 @@ def _may_be_matched(op: Op) -> bool:
     return step is None or step.type in _STEPS
 
 
-def _as_descent(op: Op, variable: Any, step: Any) -> Any:
+def _as_descent(op: Op, variable: tf.Tensor, step: tf.Tensor) -> object:
     if not _has_descent(step.dtype):
         # Snapshot has no 16-bit kernel, and would run on the CPU.
         return op.rerun(variable, tf.maximum(step, step))
     return _descend(variable, tf.constant(_RATES[op.type], step.dtype), step)
 
 
-def _descend(variable: Any, rate: Any, step: Any) -> Any:
+def _descend(variable: tf.Tensor, rate: tf.Tensor, step: tf.Tensor) -> object:
     return tf.raw_ops.ResourceApplyGradientDescent(
         var=variable, alpha=rate, delta=step, use_locking=True
     )

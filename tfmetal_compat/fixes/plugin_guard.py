@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfmetal_compat._core import notices
 from tfmetal_compat.fixes.base import Details, Hooks
@@ -31,7 +31,7 @@ def details() -> Details:
     return {"active": bool(_left_out), "left_out": dict(_left_out)}
 
 
-def _load(step: str, load: plugin_loading.Load, path: str) -> Any:
+def _load(step: str, load: plugin_loading.Load, path: str) -> object:
     if not os.path.basename(path).startswith("libmetal_plugin"):
         return load(path)
     if step in _steps_taken:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
@@ -59,7 +58,7 @@ def rules() -> RuleSet:
     ]
 
 
-def through_cpu(op: Op, *inputs: Any) -> Any:
+def through_cpu(op: Op, *inputs: tf.Tensor) -> object:
     """Runs one of `ON_VARIABLES` with the CPU's arithmetic, wherever its variables live."""
     if op.type not in _READS:
         return _update(op, *inputs)
@@ -93,38 +92,38 @@ def _is_stranded(op: Op) -> bool:
     )
 
 
-def _may_lack_kernel(op_type: str, arguments: Sequence[Any]) -> bool:
+def _may_lack_kernel(op_type: str, arguments: Sequence[object]) -> bool:
     found = (getattr(argument, "dtype", argument) for argument in arguments)
     dtypes = {tf.float32, *(dtype for dtype in found if isinstance(dtype, tf.DType))}
     return any(_lacks_kernel(op_type, dtype) for dtype in dtypes - {tf.resource})
 
 
-def _lacks_increment(op_type: str, arguments: Sequence[Any]) -> bool:
+def _lacks_increment(op_type: str, arguments: Sequence[tf.Tensor]) -> bool:
     return _lacks_kernel(op_type, arguments[1].dtype)
 
 
 @functools.cache
-def _lacks_kernel(op_type: str, dtype: Any) -> bool:
+def _lacks_kernel(op_type: str, dtype: tf.DType) -> bool:
     return _can_live_on_gpu(dtype) and not registry.has_kernel(
         op_type, {"T": dtype, "dtype": dtype}
     )
 
 
-def _can_live_on_gpu(dtype: Any) -> bool:
+def _can_live_on_gpu(dtype: tf.DType) -> bool:
     return registry.has_kernel("VarHandleOp", {"dtype": dtype})
 
 
-def _variable_dtype(op: Op) -> Any:
+def _variable_dtype(op: Op) -> tf.DType:
     if op.type in _GENERATOR_OPS:
         return tf.int64
     return op.attr("dtype" if "dtype" in op_defs.attribute_names(op.type) else "T")
 
 
-def _read(variable: Any, dtype: Any) -> Any:
+def _read(variable: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     return tf.raw_ops.ReadVariableOp(resource=variable, dtype=dtype)
 
 
-def _gather(op: Op, value: Any, indices: Any) -> Any:
+def _gather(op: Op, value: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     if op.type == "ResourceGatherNd":
         return tf.raw_ops.GatherNd(params=value, indices=indices)
     batch_dims = op.attr("batch_dims")
@@ -132,7 +131,7 @@ def _gather(op: Op, value: Any, indices: Any) -> Any:
     return tf.raw_ops.GatherV2(params=value, indices=indices, axis=axis, batch_dims=batch_dims)
 
 
-def _update(op: Op, *inputs: Any) -> list[Any]:
+def _update(op: Op, *inputs: tf.Tensor) -> list[tf.Tensor]:
     dtype = _variable_dtype(op)
     moves_rows = not any(
         _lacks_kernel(name, dtype) for name in (_READS[0], "ResourceScatterUpdate")
@@ -141,7 +140,7 @@ def _update(op: Op, *inputs: Any) -> list[Any]:
     return (_update_rows if by_rows else _update_copies)(op, *inputs)
 
 
-def _update_copies(op: Op, *inputs: Any) -> list[Any]:
+def _update_copies(op: Op, *inputs: tf.Tensor) -> list[tf.Tensor]:
     dtype = _variable_dtype(op)
     values = {i: _read(x, dtype) for i, x in enumerate(inputs) if x.dtype == tf.resource}
     outputs, updated = _run_on_copies(op, inputs, values)
@@ -150,7 +149,7 @@ def _update_copies(op: Op, *inputs: Any) -> list[Any]:
     return outputs
 
 
-def _update_rows(op: Op, *inputs: Any) -> list[Any]:
+def _update_rows(op: Op, *inputs: tf.Tensor) -> list[tf.Tensor]:
     """A sparse update touches few rows of a large table, so only those travel."""
     dtype, at = _variable_dtype(op), op_defs.parameters(op.type).index("indices")
     with tf.device(devices.CPU):
@@ -167,8 +166,8 @@ def _update_rows(op: Op, *inputs: Any) -> list[Any]:
 
 
 def _run_on_copies(
-    op: Op, inputs: Sequence[Any], values: dict[int, Any]
-) -> tuple[list[Any], dict[int, Any]]:
+    op: Op, inputs: Sequence[tf.Tensor], values: dict[int, tf.Tensor]
+) -> tuple[list[tf.Tensor], dict[int, tf.Tensor]]:
     """Runs the op on CPU variables that hold `values`. Returns its outputs and the new values."""
     with tf.device(devices.CPU):
         copies = {position: cpu.scratch_variable(value) for position, value in values.items()}

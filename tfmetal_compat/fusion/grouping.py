@@ -54,7 +54,7 @@ def find(graph: Graph, fusible: Mapping[Step, Operation]) -> list[Group]:
         if not needs:
             continue
         operation = fusible.get(step)
-        group = operation and _joined(operation, needs)
+        group = _joined(operation, needs) if operation else None
         if operation is None or group is None:
             group = Group(max(use.group.depth for use in needs) + 1)
             if operation is None or operation.has_integers:
@@ -68,8 +68,8 @@ def find(graph: Graph, fusible: Mapping[Step, Operation]) -> list[Group]:
             leads = list(operand.axes) == sorted(operand.axes, reverse=True)
             uses[operand.value.step].append(_Use(group, leads))
         sizes = (size for size in operation.space if isinstance(size, str))
-        for source in (graph.definers[size][0].step for size in sizes):
-            uses[source].append(_Use(group))
+        for size in sizes:
+            uses[graph.definers[size][0].step].append(_Use(group))
         for source in step.after:  # Gradients put such edges between plain arithmetic.
             is_alike = source in fusible and fusible[source].space == operation.space
             uses[source].append(_Use(group, is_alike))

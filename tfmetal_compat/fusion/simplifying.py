@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import tensorflow as tf
 
@@ -139,7 +141,7 @@ class _Reader:
 
     def _constant(self, step: Step) -> list[Value] | None:
         (value,) = step.outputs
-        size = np.prod(value.shape) if value.shape is not None else np.inf
+        size = np.prod(np.array(value.shape)) if value.shape is not None else np.inf
         if value.dtype not in _FOLDED or size > folding.MOST_ELEMENTS:
             return None
         value.known = tf.make_ndarray(step.attr("value"))
@@ -158,7 +160,7 @@ class _Reader:
                 self._resolved[vague] = size
         value.shape = shape
 
-    def _folded(self, step: Step, known: list[np.ndarray]) -> list[Value] | None:
+    def _folded(self, step: Step, known: Sequence[np.ndarray]) -> list[Value] | None:
         found = []
         for value, array in zip(step.outputs, known):
             items = tuple(array.ravel().tolist())
@@ -200,8 +202,10 @@ class _Reader:
         value = step.outputs[0]
         if step.type not in ("Mul", "RealDiv") or not self._graph.knows(value.shape):
             return None
-        makers = [(each, each.step and each.step.type) for each in step.inputs]
-        sources = [each.step.inputs[0] if op == "BroadcastTo" else each for each, op in makers]
+        sources = [
+            each.step.inputs[0] if each.step and each.step.type == "BroadcastTo" else each
+            for each in step.inputs
+        ]
         shape = folding.broadcast([source.shape for source in sources])
         if sources == step.inputs or shape in (None, value.shape) or value.dtype not in FLOATS:
             return None

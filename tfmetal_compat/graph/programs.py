@@ -154,7 +154,7 @@ def callees(node_definition: NodeDef) -> list[tf.compat.v1.NameAttrList]:
     return [entry for value in values for entry in (value.func, *value.list.func) if entry.name]
 
 
-def _by_name(value: Any) -> Any:
+def _by_name(value: object) -> object:
     if isinstance(value, list):
         return [_by_name(item) for item in value]
     return value.name if isinstance(value, tf.compat.v1.NameAttrList) else value

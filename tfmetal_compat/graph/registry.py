@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 
-def has_kernel(op: str, attrs: Mapping[str, Any], device_type: str = "GPU") -> bool:
+def has_kernel(op: str, attrs: Mapping[str, object], device_type: str = "GPU") -> bool:
     """Whether a kernel takes these dtypes, given by attribute. One not given matches any.
 
     Example: `has_kernel("Relu", {"T": tf.float16})`.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Union
+from typing import TYPE_CHECKING, Any, Union
 
 import tensorflow as tf
 from tensorflow.core.framework import function_pb2
@@ -15,7 +15,9 @@ from tensorflow.python.ops import resource_variable_ops
 from tfmetal_compat.graph import functions
 from tfmetal_compat.graph.programs import Node, Program, callees
 
-CPU, GPU = "/device:CPU:0", "/device:GPU:0"
+if TYPE_CHECKING:
+    from tensorflow.core.framework.function_pb2 import FunctionDef
+
 # Where an input of a grouped node comes from: an argument, or a member and its output.
 Source = Union[int, tuple[int, int]]
 _numbers = itertools.count()
@@ -31,11 +33,14 @@ class Slot:
         )
         tf.raw_ops.AssignVariableOp(resource=self.handle, value=value)
 
-    def read(self) -> Any:
+    def read(self) -> tf.Tensor:
         return tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=self.dtype)
 
 
-def read_variable(capture: Any) -> Any:
+Data = Union[tf.Tensor, Slot]
+
+
+def read_variable(capture: tf.Tensor) -> tf.Tensor:
     """The value behind a captured handle, or None if it is no variable's."""
     data = getattr(capture, "_handle_data", None) if capture.dtype == tf.resource else None
     if data is None or len(data.shape_and_type) != 1:
@@ -43,7 +48,9 @@ def read_variable(capture: Any) -> Any:
     return tf.raw_ops.ReadVariableOp(resource=capture, dtype=data.shape_and_type[0].dtype)
 
 
-def run_op(node: Node, inputs: Sequence[Any], attrs: Mapping[str, Any] | None = None) -> list[Any]:
+def run_op(
+    node: Node, inputs: Sequence[Any], attrs: Mapping[str, object] | None = None
+) -> list[tf.Tensor]:
     """Runs the node eagerly on the current device, with its own attributes or with `attrs`."""
     flat = itertools.chain.from_iterable(
         (name, _for_execute(value)) for name, value in (attrs or node.values).items()
@@ -54,7 +61,7 @@ def run_op(node: Node, inputs: Sequence[Any], attrs: Mapping[str, Any] | None = 
 class Function:
     """A function definition that TensorFlow knows, under a new name, while this object lives."""
 
-    def __init__(self, definition: Any, needs: Sequence[Function] = ()) -> None:
+    def __init__(self, definition: FunctionDef, needs: Sequence[Function] = ()) -> None:
         self.name = definition.signature.name = f"tfmetal_compat_replay_{next(_numbers)}"
         self._outputs = len(definition.signature.output_arg)
         self._needs = needs
@@ -63,7 +70,7 @@ class Function:
         self._removal = weakref.finalize(self, functions.remove, self.name)
         self._removal.atexit = False
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+    def __call__(self, inputs: Sequence[Any]) -> list[tf.Tensor]:
         options = context.context().function_call_options
         attrs = ("executor_type", "", "config_proto", options.config_proto_serialized)
         try:
@@ -75,8 +82,8 @@ class Function:
 
 def group_function(
     members: Sequence[tuple[Node, Sequence[Source]]],
-    arguments: Sequence[Any],
-    results: Mapping[int, Any],
+    arguments: Sequence[Data],
+    results: Mapping[int, tf.Tensor],
     static_shapes: bool,
 ) -> Function:
     return Function(group_definition(members, arguments, results, static_shapes))
@@ -84,8 +91,8 @@ def group_function(
 
 def group_definition(
     members: Sequence[tuple[Node, Sequence[Source]]],
-    arguments: Sequence[Any],
-    results: Mapping[int, Any],
+    arguments: Sequence[Data],
+    results: Mapping[int, tf.Tensor],
     static_shapes: bool,
 ) -> functions.FunctionDef:
     """A function of these nodes alone. `results` has the dtype of each of the last one's outputs
@@ -95,7 +102,9 @@ def group_definition(
         dtype = tf.resource if isinstance(argument, Slot) else argument.dtype
         definition.signature.input_arg.add(name=f"a{index}", type=dtype.as_datatype_enum)
         if dtype != tf.resource:
-            shape = argument.shape if static_shapes else tf.TensorShape([None] * argument.ndim)
+            shape = (
+                argument.shape if static_shapes else tf.TensorShape([None] * len(argument.shape))
+            )
             definition.arg_attr[index].attr["_output_shapes"].list.shape.append(shape.as_proto())
 
     def spell(source: Source) -> str:
@@ -123,11 +132,11 @@ def group_definition(
     return definition
 
 
-def whole_function(program: Program, edit: Callable[[Any], bool]) -> Function:
+def whole_function(program: Program, edit: Callable[[FunctionDef], bool]) -> Function:
     """A copy of the program. `edit` may change each definition, and says whether it did."""
     copies: dict[str, Function | None] = {}
 
-    def edited(original: Any) -> tuple[Any, bool]:
+    def edited(original: FunctionDef) -> tuple[FunctionDef, bool]:
         definition = function_pb2.FunctionDef()
         definition.CopyFrom(original)
         changed = edit(definition)
@@ -143,12 +152,14 @@ def whole_function(program: Program, edit: Callable[[Any], bool]) -> Function:
     return Function(main, [copy for copy in copies.values() if copy])
 
 
-def _execute(name: str, outputs: int, inputs: Sequence[Any], attrs: tuple[Any, ...]) -> list[Any]:
+def _execute(
+    name: str, outputs: int, inputs: Sequence[Any], attrs: tuple[object, ...]
+) -> list[tf.Tensor]:
     tensors = [item.handle if isinstance(item, Slot) else item for item in inputs]
     return list(execute.execute(name, outputs, tensors, attrs, context.context()) or ())
 
 
-def _for_execute(value: Any) -> Any:
+def _for_execute(value: Any) -> object:
     if isinstance(value, list):
         return [_for_execute(item) for item in value]
     if isinstance(value, tf.TensorShape):

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tensorflow.python.eager import context
 
 from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.graph import recording
+
+if TYPE_CHECKING:
+    from tensorflow.python.eager.context import Context
 
 
 def record() -> Callable[[], list[recording.Node]]:
@@ -17,7 +20,7 @@ def record() -> Callable[[], list[recording.Node]]:
     patches, stack = Patches(), contextlib.ExitStack()
     executions: list[recording.Execution] = []
 
-    def initialize(original: Callable[[Any], None], self: Any) -> None:
+    def initialize(original: Callable[[Context], None], self: Context) -> None:
         original(self)
         patches.undo()
         executions.append(stack.enter_context(recording.record()))

@@ -6,14 +6,16 @@ import importlib
 import os
 import sys
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tfmetal_compat._core import import_hooks
 
-# A layer, model or optimizer of Keras 2 or Keras 3, which share no base class.
-Layer = Any
-Model = Layer
-Optimizer = Layer
+if TYPE_CHECKING:
+    from keras import Layer as Layer
+    from keras import Model as Model
+    from keras import Optimizer as Optimizer
+else:  # Those of Keras 2 and Keras 3 share no base class.
+    Layer = Model = Optimizer = object
 
 NAMES = ("keras", "tf_keras")
 LEGACY = "TF_USE_LEGACY_KERAS"

@@ -1,5 +1,8 @@
 """Ops that the plugin lacks, from ops that it has. Each takes the op's attributes and inputs."""
 
+# mypy cannot infer lambdas of several lengths in one table.
+# mypy: disable-error-code="misc"
+
 from __future__ import annotations
 
 import functools
@@ -10,6 +13,10 @@ import tensorflow as tf
 
 from tfmetal_compat.lowering import einsum
 from tfmetal_compat.runtime.rules import Attributes
+
+
+def _einsum(attrs: Attributes, *inputs: tf.Tensor) -> tf.Tensor:
+    return einsum.compute(attrs["equation"], *inputs)
 
 
 def _pack(attrs: Attributes, *values: tf.Tensor) -> tf.Tensor:
@@ -43,8 +50,8 @@ def all_of(*flags: tf.Tensor) -> tf.Tensor:
     return functools.reduce(tf.logical_and, flags)
 
 
-STAND_INS: dict[str, Callable[..., object]] = {
-    "Einsum": lambda attrs, *inputs: einsum.compute(attrs["equation"], *inputs),
+STAND_INS: dict[str, Callable[..., tf.Tensor]] = {
+    "Einsum": _einsum,
     "Pack": _pack,
     "Unpack": _unpack,
     "IsFinite": lambda attrs, x: tf.abs(x) < math.inf,

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.errors import InputError, cause_of
-from tfmetal_compat.graph import replay
+from tfmetal_compat.graph import devices
 from tfmetal_compat.graph.programs import Node, Program, Traced
 from tfmetal_compat.install import keras_modules
 from tfmetal_compat.install.keras_modules import Layer
@@ -32,7 +32,7 @@ class Evaluation:
         # A saved graph comes from a Mac, whatever build of TensorFlow reads it.
         self.reset_first = False if subject.model is None else None
         self._gpu = FaultyGpu(self._program, self.reset_first, only_recurrent)
-        self._variables = Variables(replay.CPU)
+        self._variables = Variables(devices.CPU)
         self._variables.captures(self._program)  # Before any layer is rewritten.
         self.has_labels = self.data.labels is not None
         if self.data.made:
@@ -69,7 +69,7 @@ class Evaluation:
             return other.call(tf.nest.pack_sequence_as(structure, tensors), False)
 
         program = Traced(tracing.trace(call, tracing.specs_of(self.data.inputs)))
-        return self._run(Interpreter(program), program, Variables(replay.CPU))
+        return self._run(Interpreter(program), program, Variables(devices.CPU))
 
     def loss(self, outputs: Outputs) -> float:
         targets = [rows[: len(outputs[0])] for rows in self._traces.target_rows]
@@ -111,7 +111,7 @@ class Evaluation:
         batches = []
         for batch in range(self.data.batches):
             # A stateful layer must start each batch, and each run, from the saved state.
-            state = Variables(replay.CPU, source=variables).captures(program)
+            state = Variables(devices.CPU, source=variables).captures(program)
             try:
                 batches.append(interpreter.run([*self._traces.inputs(batch), *state]))
             except tf.errors.OpError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -10,7 +11,7 @@ import tensorflow as tf
 from tfmetal_compat.graph.programs import Node, Program, callees
 from tfmetal_compat.lowering import cells, recurrent
 from tfmetal_compat.lowering.sizes import sizes_of
-from tfmetal_compat.models.interpreter import CALLS, Data, Interpreter, Position, Value
+from tfmetal_compat.models.interpreter import CALLS, Interpreter, Position, Value
 from tfmetal_compat.runtime.rules import Attributes
 
 _PRODUCTS = ("MatMul", "BatchMatMulV2")
@@ -102,10 +103,10 @@ class FaultyGpu(Interpreter):
         if node.type not in recurrent.FORWARD:
             return super().visit(position, inputs)
         self.recurrent[position.path] = node
-        data: list[Data] = [value.data for value in inputs]
+        data: list[tf.Tensor] = [value.data for value in inputs]
         if data[4:] and min(data[4]) < data[0].shape[0 if node.values["time_major"] else 1]:
             self.padded.add(position.path)
-        outputs = fused_recurrent(node.values, *data[:4], reset_first=self._reset_first)
+        outputs = fused_recurrent(node.values, data[:4], self._reset_first)
         return [Value(output) for output in [*outputs, None, None]]
 
 
@@ -122,13 +123,11 @@ def gpu_version(program: Program, function: str) -> str:
 
 def fused_recurrent(
     attrs: Attributes,
-    x: tf.Tensor,
-    h: tf.Tensor,
-    c: tf.Tensor,
-    params: tf.Tensor,
+    inputs: Sequence[tf.Tensor],
     reset_first: bool | None,
 ) -> list[tf.Tensor]:
     """The plugin's kernel: it reads no lengths, and has only the second bias, as its first."""
+    x, h, c, params = inputs
     count = recurrent.GATES[attrs["rnn_mode"]] * sizes_of(h, 3)[2]
     weights, second_bias = params[: -2 * count], params[-count:]
     params = tf.concat([weights, second_bias, tf.zeros_like(second_bias)], 0)

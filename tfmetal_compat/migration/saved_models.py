@@ -14,8 +14,14 @@ from tfmetal_compat.graph.programs import Body, Node, Program, callees
 from tfmetal_compat.lowering import recurrent
 from tfmetal_compat.migration import faults
 
-_PAIRING = ("api_implements", "api_preferred_device", "forward_function_name")
-_PAIRING += ("backward_function_name", "go_backwards", "time_major")
+_PAIRING = (
+    "api_implements",
+    "api_preferred_device",
+    "forward_function_name",
+    "backward_function_name",
+    "go_backwards",
+    "time_major",
+)
 
 
 def rewrite(old: Path, new: Path, reset_first: bool | None, only_recurrent: bool) -> None:
@@ -83,7 +89,7 @@ class _Rewriter:
         dtype, attrs = op.values["T"], op.values
 
         def run(*inputs: tf.Tensor) -> list[tf.Tensor]:
-            outputs = faults.fused_recurrent(attrs, *inputs, reset_first=self._reset_first)
+            outputs = faults.fused_recurrent(attrs, inputs, self._reset_first)
             return [*outputs, tf.zeros([0], dtype)]
 
         shapes = [[None] * 3, [None] * 3, None, [None]]

@@ -68,18 +68,16 @@ class _Session:
             raise InputError(
                 f"{file.path} holds graphs and no layers, so NEW must be a SavedModel."
             )
-        self._keras = keras_modules.owner(self._model)
-        version = (
-            _trained_with(options.keras_version or file.keras_version) if self._keras else None
-        )
+        owner = keras_modules.owner(self._model)
+        self._keras = owner or keras_modules.current()
+        self._has_layers = owner is not None
+        version = _trained_with(options.keras_version or file.keras_version) if owner else None
         self._result = Migration(str(file.path), str(new), str(version or ""))
-        with (
-            trainer.tracing_as(version, self._keras)
-            if version
-            else contextlib.nullcontext({}) as masked
-        ):
+        self._masked: trainer.Masked = {}
+        with contextlib.ExitStack() as stack:
+            if version:
+                self._masked = stack.enter_context(trainer.tracing_as(version, self._keras))
             self._old = Evaluation(self._subject, source, options.only_recurrent)
-        self._masked: trainer.Masked = masked
         self._version, self._options = version, options
         self._without_activation: list[keras_modules.Layer] = []
 
@@ -113,11 +111,11 @@ class _Session:
     def _find_changes(self) -> bool:
         result, old = self._result, self._old
         changes = [Change(old.name_at(path), ACTIVATION) for path in old.lost]
-        if self._keras is None:
+        if not self._has_layers:
             for path, node in old.recurrent.items():
                 faults = {GRU_BIAS: node.values["rnn_mode"] == "gru", MASK: old.had_padding(path)}
                 changes += [Change(old.name_at(path), name) for name in faults if faults[name]]
-            is_needed = changes or old.recurrent  # Only the GPU can run the fused op.
+            is_needed = bool(changes or old.recurrent)  # Only the GPU can run the fused op.
         else:
             changes = [
                 Change(old.name_at(path), ACTIVATION)
@@ -129,14 +127,14 @@ class _Session:
                     changes.append(Change(old.name_at(path), GRU_BIAS))
                 if old.layers_at(path)[-1] in self._masked:
                     changes.append(Change(old.name_at(path), MASK))
-            is_needed = changes
+            is_needed = bool(changes)
         result.changes = list(dict.fromkeys(changes))
         faults_found = {change.fault for change in changes}
         if faults_found - {ACTIVATION}:
             result.notes.append(_PREDICTION)
         if MASK in faults_found and self._source.x is None and result.keras_version < "3":
             result.notes.append(_PADDING)
-        return bool(is_needed)
+        return is_needed
 
     def _write(self, draft: Path) -> None:
         keeps_layers = self._format != "saved_model" or self._file.keras_version.startswith("2")
@@ -229,9 +227,9 @@ class _Session:
             result.problems.append(f"The rewritten model does not load or run. {cause_of(error)}")
             return
         for name, right in expected.items():
-            result.errors[name] = error = error_between(found, right)
-            if not error <= (_TOLERANCE_OF_16_BITS if self._old.has_16_bits else _TOLERANCES[name]):
-                result.problems.append(f"The rewritten model differs from {name} by {error:.2g}.")
+            result.errors[name] = gap = error_between(found, right)
+            if not gap <= (_TOLERANCE_OF_16_BITS if self._old.has_16_bits else _TOLERANCES[name]):
+                result.problems.append(f"The rewritten model differs from {name} by {gap:.2g}.")
         if result.problems and result.errors[_COMPUTED] <= _TOLERANCES[_COMPUTED]:
             result.problems.append("So that Mac, or that Keras, has other faults than these.")
         elif result.problems and (custom := self._old.inside_custom_code()):

@@ -18,7 +18,7 @@ from tfmetal_compat.models.layer_names import LayerNames, layer_paths
 class Input:
     name: str
     shape: tuple[int | None, ...] | None  # With the batch axis. None if even the rank is unknown.
-    dtype: Any  # A tf.DType, or None if the model takes what it is given.
+    dtype: tf.DType  # None if the model takes what it is given.
 
 
 @dataclass
@@ -29,7 +29,7 @@ class LoadedModel:
     call: Callable[[Any, bool], Any]  # Takes the inputs and whether it is training.
     layer_names: LayerNames
     model: Any = None  # The Keras model, if it is one.
-    trainable: Callable[[], Sequence[Any]] = list
+    trainable: Callable[[], Sequence[tf.Variable]] = list
     notes: list[str] = field(default_factory=list)
 
 
@@ -48,7 +48,7 @@ def _keras_model(model: Any) -> LoadedModel:
     if backend != "tensorflow":
         raise InputError(f"Keras runs on {backend}. Set KERAS_BACKEND=tensorflow.")
 
-    def call(inputs: Any, training: bool) -> Any:
+    def call(inputs: Any, training: bool) -> object:
         return model(inputs, training=True) if training else model.predict_step((inputs,))
 
     layer_names = LayerNames(layer_paths(model))
@@ -90,7 +90,7 @@ def from_shapes(shapes: Any, name: str = "input") -> Any:
     return [from_shapes(shape, f"{name}_{index}") for index, shape in enumerate(shapes)]
 
 
-def _input(name: str | None, tensor: Any) -> Input:
+def _input(name: str | None, tensor: tf.Tensor) -> Input:
     ragged = isinstance(getattr(tensor, "type_spec", tensor), tf.RaggedTensorSpec)
     if ragged or getattr(tensor, "ragged", False) is True:
         raise InputError(f"The input {name!r} is ragged; only dense inputs can be checked.")

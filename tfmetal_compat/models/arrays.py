@@ -24,7 +24,7 @@ class Packed:
         self._path, self._member, self._limit = path, member, limit
         self.shape, self._fortran, self.dtype = header
 
-    def leading(self, rows: int | None) -> Any:
+    def leading(self, rows: int | None) -> np.ndarray:
         shape = self.shape
         if rows is not None and shape and not self._fortran:
             shape = (min(rows, shape[0]), *shape[1:])
@@ -75,7 +75,7 @@ def _member(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, limit:
         return _mapped(path, stream)
 
 
-def _mapped(path: Path, stream: IO[bytes]) -> Any:
+def _mapped(path: Path, stream: IO[bytes]) -> np.ndarray:
     shape, fortran, dtype = _header(stream, path)
     if not math.prod(shape):
         return np.empty(shape, dtype)

@@ -30,10 +30,12 @@ class Data:
     """Sampled rows for each input and, if the user gave them, for each output."""
 
     structure: Any  # Of Input, each with the shape and the dtype of one batch.
-    arrays: list[Any]
+    arrays: list[np.ndarray]
     made: bool
     labels: Any = None  # As the user gave them.
-    rows: Any = None  # Which of the user's rows were taken; None for a single, unbatched one.
+    rows: np.ndarray | None = (
+        None  # Which of the user's rows were taken; None for a single, unbatched one.
+    )
     total: int = 1
     untyped: tuple[int, ...] = ()  # The inputs whose dtype the model does not record.
     guessed: bool = False  # Whether UNKNOWN_SIZE stands for an axis.
@@ -56,7 +58,9 @@ class Data:
     def batches(self) -> int:
         return max(len(self.arrays[0]) // self.batch_size, 1)
 
-    def batch(self, arrays: Sequence[Any], index: int, size: int | None = None) -> list[Any]:
+    def batch(
+        self, arrays: Sequence[np.ndarray], index: int, size: int | None = None
+    ) -> list[np.ndarray]:
         rows = np.arange(size or self.batch_size) + index * self.batch_size
         return [np.take(array, rows, axis=0, mode="wrap") for array in arrays]
 
@@ -114,7 +118,7 @@ def prepare(subject: adapters.LoadedModel, source: Source) -> Data:
     return Data(batched, arrays, False, y, taken, total, _untyped(inputs))
 
 
-def targets(data: Data, outputs: Sequence[losses.Output], seed: int) -> list[Any]:
+def targets(data: Data, outputs: Sequence[losses.Output], seed: int) -> list[np.ndarray]:
     """Rows of targets for each output: the user's labels, or made to suit the loss."""
     count, rng = len(data.arrays[0]), np.random.default_rng([seed, 1])
     given: list[Any] = [None] * len(outputs)
@@ -139,7 +143,7 @@ def outputs(data: Data, described: Sequence[losses.Output], given: Arrays) -> li
     return [_take(array, data.rows) for array in arrays]
 
 
-def _labels(array: Any, output: losses.Output, data: Data) -> Any:
+def _labels(array: Any, output: losses.Output, data: Data) -> np.ndarray:
     sample = tuple(output.spec.shape[1:])
     if data.rows is not None and tuple(array.shape[:1]) != (data.total,):
         raise InputError(
@@ -221,7 +225,7 @@ def _made(structure: Any, source: Source, notes: list[str]) -> Data:
     return Data(batched, arrays, made=True, untyped=_untyped(inputs), guessed=guessed)
 
 
-def _batched(structure: Any, arrays: list[Any], size: int) -> Any:
+def _batched(structure: Any, arrays: list[np.ndarray], size: int) -> Any:
     pairs = zip(tf.nest.flatten(structure), arrays)
     inputs = [Input(item.name, (size, *array.shape[1:]), _dtype(array)) for item, array in pairs]
     return tf.nest.pack_sequence_as(structure, inputs)
@@ -239,7 +243,7 @@ def _batch_size(inputs: list[Input], shapes: list[Any], asked: int | None, total
     return int(fixed or asked or min(usual, total))
 
 
-def _spread(total: int, count: int, seed: int) -> Any:
+def _spread(total: int, count: int, seed: int) -> np.ndarray:
     """Rows from all over the data, which is often sorted by class."""
     rng = np.random.default_rng(seed)
     return np.arange(total) if total == count else rng.choice(total, count, replace=False)
@@ -315,13 +319,13 @@ def _is_single(array: Any, sample: tuple[int, ...]) -> bool:
     return not shape or sample not in (shape[1:], (*shape[1:], 1))
 
 
-def _take(array: Any, rows: Any) -> Any:
+def _take(array: Any, rows: np.ndarray | None) -> np.ndarray:
     if isinstance(array, Packed):
         array = array.leading(None if rows is None else len(rows))
     return np.array(array if rows is None else array[rows], order="C")
 
 
-def _converted(array: Any, item: Input) -> Any:
+def _converted(array: Any, item: Input) -> np.ndarray:
     is_text = array.dtype.kind in "USO"
     dtype = item.dtype or (tf.string if is_text else tf.float32)
     if item.dtype is None and array.dtype.kind in "bc":
@@ -335,7 +339,7 @@ def _converted(array: Any, item: Input) -> Any:
         return array.astype(dtype.as_numpy_dtype)
 
 
-def _dtype(array: Any) -> Any:
+def _dtype(array: Any) -> tf.DType:
     return tf.string if array.dtype.kind == "O" else tf.as_dtype(array.dtype)
 
 

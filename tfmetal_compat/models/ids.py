@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetal_compat.graph import replay
+from tfmetal_compat.graph import devices
 from tfmetal_compat.graph.programs import Program
 from tfmetal_compat.models.data import Data
 from tfmetal_compat.models.interpreter import Interpreter, Position, Value
@@ -33,13 +33,13 @@ def make_valid(data: Data, program: Program, rng: np.random.Generator) -> None:
     if program.ops.isdisjoint(_LOOKUPS):
         return
     tracker = _Tracker(program)
-    with tf.device(replay.CPU):
+    with tf.device(devices.CPU):
         tracker.inputs = [
             tf.constant(array if array.dtype.kind == "O" else np.ones_like(array))
             for array in data.batch(data.arrays, 0)
         ]
     with contextlib.suppress(tf.errors.OpError):  # The check itself will say what is wrong.
-        tracker.run([*tracker.inputs, *Variables(replay.CPU).captures(program)])
+        tracker.run([*tracker.inputs, *Variables(devices.CPU).captures(program)])
     for index, limit in tracker.limits.items():
         array = data.arrays[index]
         if array.dtype.kind in "iu":
@@ -52,7 +52,7 @@ def make_valid(data: Data, program: Program, rng: np.random.Generator) -> None:
 class _Tracker(Interpreter):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self.inputs: list[Any] = []
+        self.inputs: list[object] = []
         self.limits: dict[int, int] = {}
 
     def visit(self, position: Position, inputs: list[Value]) -> list[Value]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfmetal_compat.graph import replay
+from tfmetal_compat.graph import devices, replay
 from tfmetal_compat.graph.programs import Body, Node, Program
 from tfmetal_compat.models import randomness, references
 
@@ -19,7 +19,7 @@ _SWITCHES = {"Case", "StatelessCase"}
 _PASS_THROUGH = {"Identity", "IdentityN", "StopGradient", "PreventGradient", "NoOp"}
 
 
-Data = Any  # A tensor or a Slot; in a script's check also the stand-in for an iterator.
+Data = replay.Data  # In a script's check also the stand-in for an iterator.
 
 
 class Value(NamedTuple):
@@ -43,10 +43,10 @@ class Position(NamedTuple):
 class Interpreter:
     """Computes on `device`. With `precise`, the inputs are float64 and so is all the arithmetic."""
 
-    def __init__(self, program: Program, device: str = replay.CPU, precise: bool = False) -> None:
+    def __init__(self, program: Program, device: str = devices.CPU, precise: bool = False) -> None:
         self.program, self.device, self.precise = program, device, precise
 
-    def run(self, inputs: Sequence[Any]) -> list[Any]:
+    def run(self, inputs: Sequence[Data]) -> list[Data]:
         with tf.device(self.device):
             values = self._run(self.program.main, [Value(item) for item in inputs], "")
         return [value.data for value in values]
@@ -61,7 +61,7 @@ class Interpreter:
         """Runs a function that the node calls."""
         return self._run(self.program.body(function), inputs, f"{position.path}/")
 
-    def compute(self, node: Node, inputs: list[Any]) -> list[Any]:
+    def compute(self, node: Node, inputs: list[Data]) -> list[Data]:
         if node.type == "Const":
             return [self._constant(node)]
         if node.type in CALLS:
@@ -71,7 +71,7 @@ class Interpreter:
         attrs = node.values
         if self.precise:
             attrs = {name: _widened_type(value) for name, value in attrs.items()}
-        reference = references.find(node, self.precise) if self.device == replay.CPU else None
+        reference = references.find(node, self.precise) if self.device == devices.CPU else None
         return (reference or replay.run_op)(node, inputs, attrs)
 
     def is_indivisible(self, node: Node) -> bool:
@@ -109,16 +109,16 @@ class Interpreter:
                 node.values["then_branch" if inputs[0].data else "else_branch"], inputs[1:]
             )
         if node.type in _SWITCHES:
-            branches, index = node.values["branches"], int(inputs[0].data)
+            branches, index = node.values["branches"], int(tf.convert_to_tensor(inputs[0].data))
             return enter(branches[index if 0 <= index < len(branches) else -1], inputs[1:])
         return self.visit(position, inputs)
 
-    def _constant(self, node: Node) -> Any:
+    def _constant(self, node: Node) -> tf.Tensor:
         dtype = node.values["dtype"]
         value = tf.constant(tf.make_ndarray(node.values["value"]), dtype)
         return tf.cast(value, tf.float64) if self.precise and dtype.is_floating else value
 
-    def _call(self, node: Node, inputs: list[Any]) -> list[Any]:
+    def _call(self, node: Node, inputs: list[Data]) -> list[Data]:
         unwatched = Interpreter(self.program, self.device, self.precise)
         body = self.program.body(node.values["f"])
         try:
@@ -131,7 +131,7 @@ class Interpreter:
         return replay.group_function([(node, range(len(inputs)))], inputs, results, True)(inputs)
 
 
-def _widened_type(value: Any) -> Any:
+def _widened_type(value: object) -> object:
     if isinstance(value, list):
         return [_widened_type(item) for item in value]
     return tf.float64 if isinstance(value, tf.DType) and value.is_floating else value

@@ -5,11 +5,16 @@ from __future__ import annotations
 import contextlib
 import re
 import threading
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.install import keras_modules
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from tfmetal_compat.install.keras_modules import Layer, Model
 
 # The parts of a training step that belong to no layer.
 WHOLE_MODEL, LOSS, OPTIMIZER = "(model)", "(loss)", "(optimizer)"
@@ -38,20 +43,22 @@ class LayerNames:
     def __init__(self, paths: Iterable[tuple[str, ...]] = (), whole: str = WHOLE_MODEL) -> None:
         paths = list(paths)
         self._whole = whole
-        self._marked: dict[int, Any] = {}
+        self._marked: dict[int, Layer] = {}
         self._leaves = {path[-1] for path in paths}
         self._containers = {name for path in paths for name in path[:-1]}
         self._always_numbered = False  # Keras 3 calls the scope of "dense" "dense_1".
         self._incomplete = False  # A SavedModel names only the layers that have weights.
 
     @contextlib.contextmanager
-    def marking(self, model: Any) -> Iterator[None]:
+    def marking(self, model: Model) -> Iterator[None]:
         """Gives each layer that this thread traces in the block a scope of its own."""
         import tensorflow as tf
 
         thread, active = threading.get_ident(), [model]
 
-        def call(original: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
+        def call(
+            original: Callable[..., object], layer: Layer, *args: object, **kwargs: object
+        ) -> object:
             if threading.get_ident() != thread or layer is active[-1]:
                 return original(layer, *args, **kwargs)
             self._marked[id(layer)] = layer
@@ -62,7 +69,7 @@ class LayerNames:
             finally:
                 active.pop()
 
-        def scope(original: Any, graph: Any, name: Any) -> Any:
+        def scope(original: Callable[..., object], graph: tf.Graph, name: str | None) -> object:
             # Keras 3 allows names that a graph's scopes do not.
             valid = re.sub("^[_-]", ".", _NOT_IN_SCOPES.sub("_", name)) if name else name
             return original(graph, valid)
@@ -127,7 +134,7 @@ class LayerNames:
         return (known or [scope, bare])[-1 if self._always_numbered else 0]
 
 
-def layer_paths(layer: Any, outer: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+def layer_paths(layer: Layer, outer: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
     path = (*outer, layer.name)
     yield path
     if not keras_modules.is_built_in(layer):

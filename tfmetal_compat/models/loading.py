@@ -12,7 +12,8 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
@@ -21,6 +22,9 @@ from tfmetal_compat.install import keras_modules
 from tfmetal_compat.models import adapters
 from tfmetal_compat.models.model_files import ModelFile, existing
 from tfmetal_compat.models.source import Source, is_path
+
+if TYPE_CHECKING:
+    from tfmetal_compat.install.keras_modules import Model
 
 _UNKNOWN = re.compile(
     r"(?:Could not (?:locate|deserialize) (?:class|function) |Unknown [a-z_ ]+: )'?([\w>.-]*\w)"
@@ -43,7 +47,7 @@ def load(source: Source) -> adapters.LoadedModel:
     return subject
 
 
-def _saved_model(file: ModelFile, custom: dict[str, Any], allow_code: bool) -> Any:
+def _saved_model(file: ModelFile, custom: dict[str, object], allow_code: bool) -> Any:
     keras = keras_modules.current()
     if file.keras_version and not keras_modules.is_keras3(keras) and (allow_code or not file.code):
         # Keras 2 revives the layers, with their training mode. If it cannot, the graph serves.
@@ -55,7 +59,9 @@ def _saved_model(file: ModelFile, custom: dict[str, Any], allow_code: bool) -> A
         raise InputError(f"Cannot load the SavedModel {file.path}: {cause_of(error)}") from None
 
 
-def _keras_file(file: ModelFile, custom: dict[str, Any], allow_code: bool, notes: list[str]) -> Any:
+def _keras_file(
+    file: ModelFile, custom: dict[str, object], allow_code: bool, notes: list[str]
+) -> Model:
     keras = keras_modules.current()
     mismatch = _version_mismatch(file, keras)
     if mismatch and file.format == "keras":
@@ -64,7 +70,7 @@ def _keras_file(file: ModelFile, custom: dict[str, Any], allow_code: bool, notes
     for spellings in file.custom_names:
         if not allow_code and known.isdisjoint(spellings):
             raise _unknown(file, spellings[0])
-    options: dict[str, Any] = {"custom_objects": custom}
+    options: dict[str, object] = {"custom_objects": custom}
     if "safe_mode" in inspect.signature(keras.models.load_model).parameters:
         options["safe_mode"] = not allow_code
     with tempfile.TemporaryDirectory() as folder:
@@ -85,7 +91,7 @@ def _keras_file(file: ModelFile, custom: dict[str, Any], allow_code: bool, notes
     return model
 
 
-def _version_mismatch(file: ModelFile, keras: Any) -> InputError | None:
+def _version_mismatch(file: ModelFile, keras: ModuleType) -> InputError | None:
     saved, keras3 = file.keras_version, keras_modules.is_keras3(keras)
     if saved.startswith("2.") and keras3:
         return InputError(
@@ -110,18 +116,18 @@ def _unknown(file: ModelFile, name: str) -> InputError:
     )
 
 
-def _custom_objects(given: Any) -> dict[str, Any]:
+def _custom_objects(given: Any) -> dict[str, object]:
     """From a dict, or from the classes and functions of Python files and modules."""
     if given is None or isinstance(given, Mapping):
         return dict(given or {})
-    found = {}
+    found: dict[str, object] = {}
     for place in [given] if is_path(given) else given:
         members = vars(_module(os.fspath(place))).items()
         found.update({k: v for k, v in members if inspect.isclass(v) or inspect.isfunction(v)})
     return found
 
 
-def _module(place: str) -> Any:
+def _module(place: str) -> ModuleType:
     is_file = place.lower().endswith(".py") or os.sep in place
     path = existing(place, "file of custom objects").absolute() if is_file else None
     folder = str(path.parent if path else Path.cwd())

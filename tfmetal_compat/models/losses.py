@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.install import keras_modules
 
+if TYPE_CHECKING:
+    from tfmetal_compat.install.keras_modules import Model
+
 
 class Output(NamedTuple):
     name: str
-    spec: Any  # A tf.TensorSpec for one batch.
+    spec: tf.TensorSpec  # A tf.TensorSpec for one batch.
     loss: Any  # What the model was compiled with: a function of (target, output), or None.
     weight: float
 
@@ -32,7 +35,7 @@ class Output(NamedTuple):
         return "ctc" in self.loss_name
 
 
-def describe_outputs(model: Any, structure: Any) -> list[Output]:
+def describe_outputs(model: Model | None, structure: Any) -> list[Output]:
     """Pairs the outputs with the losses, without building the model's own loss and metrics."""
     specs = tf.nest.flatten(structure)
     names = list(getattr(model, "output_names", None) or ())
@@ -59,7 +62,9 @@ def _for_each(given: Any, names: list[str]) -> list[Any]:
     return values if len(values) == len(names) else values[:1] * len(names) or [None] * len(names)
 
 
-def total(outputs: Sequence[Output], targets: Sequence[Any], predictions: Sequence[Any]) -> Any:
+def total(
+    outputs: Sequence[Output], targets: Sequence[tf.Tensor], predictions: Sequence[tf.Tensor]
+) -> tf.Tensor:
     """The compiled loss. Without one, the squared error of every floating-point output."""
     compiled = any(output.loss for output in outputs)
     terms = []
@@ -72,15 +77,15 @@ def total(outputs: Sequence[Output], targets: Sequence[Any], predictions: Sequen
     return sum(terms[1:], terms[0]) if terms else tf.zeros([])
 
 
-def _squared_error(target: Any, prediction: Any) -> Any:
+def _squared_error(target: tf.Tensor, prediction: tf.Tensor) -> tf.Tensor:
     return tf.square(prediction - tf.cast(target, prediction.dtype))
 
 
-def one_hot(ids: Any, classes: int) -> Any:
+def one_hot(ids: np.ndarray, classes: int) -> np.ndarray:
     return (ids[..., None] == np.arange(classes)).astype("float32")
 
 
-def make_target(output: Output, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
+def make_target(output: Output, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     name = output.loss_name
     if output.takes_sequences:
         return rng.integers(1, shape[-1], size=(shape[0], max(shape[1] // 3, 1))).astype("int32")

@@ -149,7 +149,7 @@ def _refuse_growth(path: Path, unpacked: int, limit: float) -> None:
         )
 
 
-def _described(path: Path, kind: str, version: str, configs: Any, code: str = "") -> ModelFile:
+def _described(path: Path, kind: str, version: str, configs: object, code: str = "") -> ModelFile:
     custom, packages = [], set()
     for entry in _objects(configs):
         name, module = str(entry["class_name"]), entry.get("module")
@@ -164,7 +164,7 @@ def _described(path: Path, kind: str, version: str, configs: Any, code: str = ""
     )
 
 
-def _objects(config: Any) -> Iterator[dict[str, Any]]:
+def _objects(config: object) -> Iterator[dict[str, Any]]:
     pending = [config]
     while pending:
         item = pending.pop()

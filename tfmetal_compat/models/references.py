@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
 from tfmetal_compat.graph.programs import Node
 from tfmetal_compat.lowering import cells, layouts, normalization
+
+if TYPE_CHECKING:
+    from tfmetal_compat.runtime.rules import Attributes
 
 Reference = Callable[[Node, list[Any], dict[str, Any]], list[Any]]
 
@@ -26,34 +29,34 @@ def find(node: Node, precise: bool = False) -> Reference | None:
     return None
 
 
-def _named(node: Node, inputs: list[Any]) -> dict[str, Any]:
+def _named(node: Node, inputs: list[tf.Tensor]) -> dict[str, tf.Tensor]:
     return dict(zip((argument.name for argument in node.signature.input_arg), inputs))
 
 
-def _padded(node: Node, outputs: list[Any]) -> list[Any]:
+def _padded(node: Node, outputs: list[tf.Tensor]) -> list[tf.Tensor]:
     """Adds the outputs that only the device's own kernels read."""
     return outputs + [tf.zeros([0], outputs[0].dtype)] * (len(node.outputs) - len(outputs))
 
 
-def _recurrent(node: Node, inputs: list[Any], attrs: dict[str, Any]) -> list[Any]:
+def _recurrent(node: Node, inputs: list[tf.Tensor], attrs: Attributes) -> list[tf.Tensor]:
     return _padded(node, cells.scan(attrs, *inputs))
 
 
-def _recurrent_gradient(node: Node, inputs: list[Any], attrs: dict[str, Any]) -> list[Any]:
+def _recurrent_gradient(node: Node, inputs: list[tf.Tensor], attrs: Attributes) -> list[tf.Tensor]:
     given = _named(node, inputs)
-    sources = inputs[:4]
+    x, h, c, params = sources = inputs[:4]
     upstream = [given[f"output{part}_backprop"] for part in ("", "_h", "_c")]
     with tf.GradientTape() as tape:
         tape.watch(sources)
-        outputs = cells.scan(attrs, *sources, given.get("sequence_lengths"))[
+        outputs = cells.scan(attrs, x, h, c, params, given.get("sequence_lengths"))[
             : 3 if attrs["rnn_mode"] == "lstm" else 2
         ]
     return list(tape.gradient(outputs, sources, upstream[: len(outputs)], "zero"))
 
 
-def _batch_norm(node: Node, inputs: list[Any], attrs: dict[str, Any]) -> list[Any]:
+def _batch_norm(node: Node, inputs: list[tf.Tensor], attrs: Attributes) -> list[tf.Tensor]:
     return normalization.forward(attrs, *inputs)[: len(node.outputs)]
 
 
-def _batch_norm_gradient(node: Node, inputs: list[Any], attrs: dict[str, Any]) -> list[Any]:
+def _batch_norm_gradient(node: Node, inputs: list[tf.Tensor], attrs: Attributes) -> list[tf.Tensor]:
     return normalization.backward(attrs, *inputs)

@@ -55,7 +55,7 @@ class Source:
 
     def opened(self, data: Arrays | None) -> Any:
         limit = self.max_unpacked * model_files.GIB
-        return arrays.open_arrays(data, limit) if is_path(data) else data
+        return arrays.open_arrays(data, limit) if isinstance(data, (str, os.PathLike)) else data
 
     def check_files(self) -> None:
         """Refuses what can be refused without TensorFlow."""
@@ -68,6 +68,6 @@ def is_path(value: object) -> bool:
     return isinstance(value, (str, os.PathLike))
 
 
-def require_count(name: str, value: Any, least: int = 1) -> None:
+def require_count(name: str, value: int, least: int = 1) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

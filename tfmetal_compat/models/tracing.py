@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.errors import CompatError, InputError, cause_of
-from tfmetal_compat.graph import replay
+from tfmetal_compat.graph import devices
 from tfmetal_compat.graph.programs import Traced
 from tfmetal_compat.models import data as datasets
 from tfmetal_compat.models import ids, layer_names, losses
@@ -18,25 +18,31 @@ from tfmetal_compat.models.adapters import LoadedModel
 from tfmetal_compat.models.source import Source
 from tfmetal_compat.models.variables import Variables, run_on_cpu
 
+if TYPE_CHECKING:
+    import numpy.typing as npt
+    from tensorflow.types.experimental import ConcreteFunction
+
+    from tfmetal_compat.install.keras_modules import Optimizer
+
 DEFAULT_RATE = 0.001  # Of the plain gradient descent that trains a model with no optimizer.
 
 
-def trace(function: Callable[..., Any], specs: Sequence[Any]) -> Any:
+def trace(function: Callable[..., object], specs: Sequence[tf.TensorSpec]) -> ConcreteFunction:
     """A concrete function. AutoGraph is on for the user's code, as in Keras, but not for ours."""
 
-    def traced(*tensors: Any) -> Any:
+    def traced(*tensors: tf.Tensor) -> object:
         return function(*tensors)
 
     traced.autograph_info__ = None  # type: ignore[attr-defined]
     return tf.function(traced).get_concrete_function(*specs)
 
 
-def specs_of(values: Sequence[Any]) -> list[Any]:
+def specs_of(values: Sequence[tf.Tensor]) -> list[tf.TensorSpec]:
     return [tf.TensorSpec(value.shape, value.dtype) for value in values]
 
 
-def tensors_of(arrays: Sequence[Any]) -> list[Any]:
-    with tf.device(replay.CPU):
+def tensors_of(arrays: Sequence[npt.ArrayLike]) -> list[tf.Tensor]:
+    with tf.device(devices.CPU):
         return [tf.constant(array) for array in arrays]
 
 
@@ -53,18 +59,18 @@ class Traces:
             subject.layer_names.learn(path for path, _ in self.predict.walk())
         if self.data.made:
             ids.make_valid(self.data, self.predict, np.random.default_rng([source.seed, 2]))
-        self._sparse: list[tuple[Any, bool]] = []  # Each variable with a gradient.
+        self._sparse: list[tuple[tf.Variable, bool]] = []  # Each variable with a gradient.
 
-    def inputs(self, batch: int) -> list[Any]:
+    def inputs(self, batch: int) -> list[tf.Tensor]:
         return tensors_of(self.data.batch(self.data.arrays, batch))
 
-    def targets(self, batch: int) -> list[Any]:
+    def targets(self, batch: int) -> list[tf.Tensor]:
         return tensors_of(self.data.batch(self.target_rows, batch))
 
     @cached_property
-    def target_rows(self) -> list[Any]:
+    def target_rows(self) -> list[tf.Tensor]:
         if not all(output.spec.shape.is_fully_defined() for output in self.outputs):
-            values = run_on_cpu(self.predict, self.inputs(0), Variables(replay.CPU))
+            values = run_on_cpu(self.predict, self.inputs(0), Variables(devices.CPU))
             self.outputs = [o._replace(spec=s) for o, s in zip(self.outputs, specs_of(values))]
         return datasets.targets(self.data, self.outputs, self._seed)
 
@@ -73,7 +79,7 @@ class Traces:
         """From inputs and targets to the loss, then each gradient; a sparse one is two tensors."""
         subject, count = self.subject, len(self.data.arrays)
 
-        def gradients(*tensors: Any) -> list[Any]:
+        def gradients(*tensors: tf.Tensor) -> list[tf.Tensor]:
             with tf.GradientTape() as tape:
                 predictions = tf.nest.flatten(self._call(tensors[:count], training=True))
                 with tf.name_scope(layer_names.LOSS_SCOPE):
@@ -106,7 +112,7 @@ class Traces:
             with tf.device(variables[0].handle.device):
                 optimizer.build(variables)
 
-        def update(*tensors: Any) -> None:
+        def update(*tensors: tf.Tensor) -> None:
             rest = iter(tensors)
             gradients = [
                 tf.IndexedSlices(next(rest), next(rest), tf.constant(tuple(variable.shape)))
@@ -124,11 +130,11 @@ class Traces:
             return Traced(trace(update, specs_of(self.gradients.concrete.outputs[1:])))
 
     @property
-    def trained(self) -> list[Any]:
+    def trained(self) -> list[tf.Variable]:
         """The variables that have a gradient. Tracing `gradients` finds them."""
         return [variable for variable, _ in self._sparse]
 
-    def state(self) -> dict[str, list[Any]]:
+    def state(self) -> dict[str, list[tf.Variable]]:
         """The handles of the trained weights, and of what else a training step changes."""
         trained = [variable.handle for variable in self.trained]
         weights = self.subject.model.non_trainable_weights if self.subject.model else ()
@@ -136,17 +142,17 @@ class Traces:
         found = {"weights": trained, "BatchNormalization statistics": moving}
         return {name: handles for name, handles in found.items() if handles}
 
-    def _new_optimizer(self) -> Any:
-        optimizer: Any = getattr(self.subject.model, "optimizer", None)
+    def _new_optimizer(self) -> Optimizer:
+        optimizer: Optimizer = getattr(self.subject.model, "optimizer", None)
         optimizer = getattr(optimizer, "inner_optimizer", optimizer)  # The loss is not scaled.
         if not hasattr(optimizer, "get_config"):
             return None
         return type(optimizer).from_config(optimizer.get_config())
 
-    def _call(self, tensors: Sequence[Any], training: bool) -> Any:
+    def _call(self, tensors: Sequence[tf.Tensor], training: bool) -> object:
         return self.subject.call(tf.nest.pack_sequence_as(self.data.structure, tensors), training)
 
-    def _prediction(self) -> Any:
+    def _prediction(self) -> ConcreteFunction:
         failures = []
         for data in [self.data, self.data.retyped()][: 2 if self.data.untyped else 1]:
             self.data = data

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import tensorflow as tf
 
 from tfmetal_compat.errors import InputError, cause_of
-from tfmetal_compat.graph import replay
+from tfmetal_compat.graph import devices, replay
 from tfmetal_compat.graph.programs import Program
 from tfmetal_compat.models.interpreter import Data, Interpreter
 
 
-def to_host(value: Any) -> Any:
-    with tf.device(replay.CPU):
+def to_host(value: tf.Tensor) -> tf.Tensor:
+    with tf.device(devices.CPU):
         return tf.identity(value)
 
 
@@ -25,18 +24,18 @@ class Variables:
         self._device, self._source = device, source
         self._slots: dict[int, replay.Slot] = {}
 
-    def captures(self, program: Program) -> list[Any]:
+    def captures(self, program: Program) -> list[Data]:
         return self.copies(program.captures)
 
     def copies(self, tensors: Iterable[tf.Tensor]) -> list[Data]:
         """The same tensors, with a copy in place of each variable's handle."""
         return [self._slot(tensor) or tensor for tensor in tensors]
 
-    def read(self, handles: Iterable[Any]) -> list[Any]:
+    def read(self, handles: Iterable[tf.Tensor]) -> list[tf.Tensor]:
         """The values, on the CPU, of the copies of these variables."""
         return [to_host(slot.read()) for slot in map(self._slot, handles) if slot]
 
-    def _slot(self, capture: Any) -> replay.Slot | None:
+    def _slot(self, capture: tf.Tensor) -> replay.Slot | None:
         if id(capture) not in self._slots:
             values = (
                 self._source.read([capture]) if self._source else [replay.read_variable(capture)]
@@ -49,7 +48,9 @@ class Variables:
         return self._slots[id(capture)]
 
 
-def run_on_cpu(program: Program, inputs: Sequence[Any], variables: Variables) -> list[Any]:
+def run_on_cpu(
+    program: Program, inputs: Sequence[tf.Tensor], variables: Variables
+) -> list[tf.Tensor]:
     try:
         return Interpreter(program).run([*inputs, *variables.captures(program)])
     except tf.errors.OpError as error:

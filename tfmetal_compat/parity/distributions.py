@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ _TRUNCATED_VARIANCE = 1 - 4 * _TRUNCATED_EDGE
 _TRUNCATED_KURTOSIS = (3 - 28 * _TRUNCATED_EDGE) / _TRUNCATED_VARIANCE**2
 
 
-def law_of(job: Job) -> dict[str, Any]:
+def law_of(job: Job) -> dict[str, float]:
     """What the checks must know. `edge` is the density at both ends of the range."""
     (name, *bounds), dtype = job.case.distribution or ("",), job.dtype
     if name == "normal":
@@ -40,7 +39,9 @@ def law_of(job: Job) -> dict[str, Any]:
     return {**law, "epsilon": epsilon, "stateless": job.case.ops[0].startswith("Stateless")}
 
 
-def _law(low: float, high: float, variance: float, kurtosis: float, edge: float) -> dict[str, Any]:
+def _law(
+    low: float, high: float, variance: float, kurtosis: float, edge: float
+) -> dict[str, float]:
     return {"low": low, "high": high, "spread": variance**0.5, "kurtosis": kurtosis, "edge": edge}
 
 
@@ -98,7 +99,7 @@ def keeps_its_stream(calls, law):
     return None
 
 
-CHECKS: tuple[Callable[..., Any], ...] = (
+CHECKS: tuple[Callable[..., object], ...] = (
     changes_when_it_should,
     fills_its_range,
     has_its_moments,

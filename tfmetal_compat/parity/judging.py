@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -46,7 +45,7 @@ def _compare_call(job: Job, expected: Expectation, outputs: Arrays, number: int)
     for name, reference in expected.reference[at].items():
         if name.startswith("step"):
             continue
-        magnitude: Any = 0.0
+        magnitude: np.ndarray | float = 0.0
         if expected.terms is not None:
             magnitude = expected.terms[name]
         elif job.case.rounding == "typical":
@@ -79,7 +78,7 @@ def _inputs_there(job: Job, inputs: Arrays, comparison: Comparison) -> str:
     return f"; the worst has {', '.join(values)}"
 
 
-def _judge_draws(job: Job, calls: list[list[Any]]) -> Finding:
+def _judge_draws(job: Job, calls: list[list[np.ndarray]]) -> Finding:
     if job.dtype in FLOATS[1:]:
         calls = [[draw.astype("float32") for draw in draws] for draws in calls]
     size = calls[0][0].size

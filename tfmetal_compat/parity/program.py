@@ -75,9 +75,9 @@ def entropy(case: Case, seed: int) -> list[int]:
     return [seed, zlib.crc32((case.seed_name or case.name).encode())]
 
 
-def make_inputs(case: Case, dtype: str, seed: int) -> dict[str, Any]:
+def make_inputs(case: Case, dtype: str, seed: int) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(entropy(case, seed))
-    arrays: dict[str, Any] = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, item in case.inputs.items():
         made = item.make(arrays[item.source] if item.source else rng, item.shape, *item.options)
         if is_spread(item, dtype):
@@ -90,7 +90,7 @@ def is_spread(item: Input, dtype: str) -> bool:
     return item.dtype is None and dtype.startswith("int") and item.make.__name__ != "given"
 
 
-def narrow(values: Any, dtype: str) -> Any:
+def narrow(values: np.ndarray, dtype: str) -> np.ndarray:
     import tensorflow as tf
 
     with np.errstate(all="ignore"):
@@ -100,6 +100,6 @@ def narrow(values: Any, dtype: str) -> Any:
         return values.astype(tf.as_dtype(dtype).as_numpy_dtype)
 
 
-def upstream(shape: tuple[int, ...]) -> Any:
+def upstream(shape: tuple[int, ...]) -> np.ndarray:
     # Sixteenths from -1 to 2, which every dtype holds exactly.
     return np.random.default_rng(0).integers(-16, 32, shape).astype("float32") / np.float32(16)

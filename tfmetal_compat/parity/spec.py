@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -92,7 +92,7 @@ class Case:
         """The calls with each input replaced by a `Named`, and the inputs by those names."""
         inputs: dict[str, Input] = {}
 
-        def bind(name: str, value: Any) -> Any:
+        def bind(name: str, value: object) -> object:
             if isinstance(value, list) and value and isinstance(value[0], Input):
                 return [bind(f"{name}_{i}", item) for i, item in enumerate(value)]
             if not isinstance(value, Input):
@@ -176,7 +176,7 @@ def scalar(value: float, dtype: str | None = None) -> Input:
     return Input(values.given, (), (value,), dtype)
 
 
-def vector(items: list[Any], dtype: str | None = None) -> Input:
+def vector(items: Sequence[object], dtype: str | None = None) -> Input:
     return Input(values.given, (len(items),), (tuple(items),), dtype)
 
 

@@ -83,7 +83,7 @@ def cell(text: str) -> str:
     return escaped.replace("&", "&amp;").replace("<", "&lt;")
 
 
-def _masked(value: Any, is_command: bool = False) -> Any:
+def _masked(value: object, is_command: bool = False) -> Any:
     """The same data with `~` for the home folder."""
     if isinstance(value, dict):
         return {key: _masked(item, key == "remedy") for key, item in value.items()}

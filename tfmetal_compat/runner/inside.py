@@ -98,7 +98,7 @@ def _wait_for_the_import(mode: str) -> None:
             shim.start()
         return original(name, *args, **options)
 
-    builtins.__import__ = watching
+    builtins.__import__ = watching  # type: ignore[assignment]
 
 
 def _report_errors(leave: Callable[[str, str], None]) -> None:

@@ -19,7 +19,7 @@ Load = Callable[[str], Any]
 
 
 @contextlib.contextmanager
-def intercepted(handler: Callable[[str, Load, str], Any]) -> Iterator[None]:
+def intercepted(handler: Callable[[str, Load, str], object]) -> Iterator[None]:
     """Meanwhile, `handler(step, load, path)` is called in place of each `load(path)`."""
     patches = Patches()
 

@@ -10,13 +10,16 @@ from __future__ import annotations
 
 import contextlib
 import graphlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
 from tfmetal_compat.graph.functions import FunctionDef, NodeDef
 from tfmetal_compat.runtime.function_view import FunctionView, NodeOp, node_name
 from tfmetal_compat.runtime.splicing import NODE_MARK
+
+if TYPE_CHECKING:
+    import numpy.typing as npt
 
 _TO_FIRST, _TO_LAST = [0, 4, 1, 2, 3], [0, 2, 3, 4, 1]
 _INT32 = tf.int32.as_datatype_enum
@@ -141,10 +144,10 @@ class _Sinking:
         parts.attr["axis"].i = whole.attr["axis"].i = 0
         return f"{whole.name}:output:0"
 
-    def _permutation(self, node: NodeDef) -> Any:
+    def _permutation(self, node: NodeDef) -> list[int] | None:
         return self._constant(node.input[1]) if node.op == "Transpose" else None
 
-    def _constant(self, reference: str) -> Any:
+    def _constant(self, reference: str) -> list[int] | None:
         node = self._nodes.get(node_name(reference))
         if node is not None and node.op == "InvertPermutation":  # In a transpose's gradient.
             order = self._constant(node.input[0])
@@ -153,7 +156,7 @@ class _Sinking:
             return None
         return tf.make_ndarray(node.attr["value"].tensor).tolist()
 
-    def _new_constant(self, beside: NodeDef, value: Any) -> str:
+    def _new_constant(self, beside: NodeDef, value: npt.ArrayLike) -> str:
         node = self._new(beside, "Const", [], dtype=_INT32)
         node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, tf.int32))
         return f"{node.name}:output:0"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import Any
 
 from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.fixes.adamw import classes, fallback, fused, legacy
@@ -18,7 +17,7 @@ def patch_keras(patches: Patches, keras: ModuleType) -> None:
         legacy.install(patches, keras)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name == "AdamW":  # Keras's own class, so that saved models load without this package.
         return classes.current(keras_modules.current())["adamw"]
     if name == "LegacyAdamW":

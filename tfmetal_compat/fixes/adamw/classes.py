@@ -35,6 +35,6 @@ def public_modules(keras: ModuleType, path: str) -> list[str]:
     return [*(f"{keras.__name__}{root}.{path}" for root in roots), f"tensorflow.keras.{path}"]
 
 
-def utilities(keras: ModuleType) -> Any:
+def utilities(keras: ModuleType) -> ModuleType:
     """`keras.utils` with its public names, which Keras 2.11 exports through TensorFlow alone."""
     return keras.utils if hasattr(keras.utils, "get_registered_object") else tf.keras.utils

@@ -12,13 +12,16 @@ import threading
 import weakref
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
 from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.fixes.adamw import classes, legacy
 from tfmetal_compat.install import keras_modules
+
+if TYPE_CHECKING:
+    from tfmetal_compat.install.keras_modules import Model, Optimizer
 
 
 class _Thread(threading.local):
@@ -32,17 +35,19 @@ class _Fallback:
         self._base = self._classes["adam"].__base__
         self._thread = _Thread()
         # Made from a file that may hold their state, which a legacy twin could not take.
-        self._restored: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._restored: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 
-    def get(self, original: Callable[..., Any], identifier: Any, **options: Any) -> Any:
+    def get(
+        self, original: Callable[..., Optimizer], identifier: object, **options: object
+    ) -> Optimizer:
         falls_back = isinstance(identifier, self._base) and tf.__internal__.tf2.enabled()
         if falls_back and not options and self._would_lose_something(identifier):
             return identifier
         return original(identifier, **options)
 
     def deserialize(
-        self, original: Callable[..., Any], config: Any, *arguments: Any, **options: Any
-    ) -> Any:
+        self, original: Callable[..., Optimizer], config: Any, *arguments: object, **options: object
+    ) -> Optimizer:
         custom_objects = arguments[0] if arguments else options.get("custom_objects")
         chosen = self._class_for(config, custom_objects, options.get("use_legacy_optimizer"))
         if chosen is None:
@@ -54,7 +59,9 @@ class _Fallback:
             self._restored.add(optimizer)
         return optimizer
 
-    def compile_from_config(self, original: Callable[..., Any], model: Any, config: Any) -> None:
+    def compile_from_config(
+        self, original: Callable[..., Optimizer], model: Model, config: Any
+    ) -> None:
         self._thread.loading_model = True
         try:
             original(model, config)
@@ -66,7 +73,7 @@ class _Fallback:
         finally:
             self._thread.loading_model = False
 
-    def _would_lose_something(self, optimizer: Any) -> bool:
+    def _would_lose_something(self, optimizer: Optimizer) -> bool:
         restored = self._thread.loading_model or optimizer in self._restored
         self._restored.discard(optimizer)
         inner = getattr(optimizer, "inner_optimizer", optimizer)
@@ -76,7 +83,7 @@ class _Fallback:
         decay = inner.weight_decay
         return not (decay is None or (isinstance(decay, (int, float)) and decay == 0))
 
-    def _class_for(self, config: Any, custom_objects: Any, wants_legacy: Any) -> Any:
+    def _class_for(self, config: Any, custom_objects: Any, wants_legacy: object) -> Any:
         """The class, where Keras knows none by this name or would pick the wrong one."""
         name, settings = config["class_name"], config["config"]
         if name.lower() not in self._classes:

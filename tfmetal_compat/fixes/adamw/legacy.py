@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Union
 
 import tensorflow as tf
 
@@ -16,6 +16,11 @@ from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.errors import UnavailableError
 from tfmetal_compat.fixes.adamw import classes
 from tfmetal_compat.install import keras_modules
+
+if TYPE_CHECKING:
+    from keras.optimizers.schedules import LearningRateSchedule
+
+    Schedule = Union[float, LearningRateSchedule, Callable[[], float]]
 
 
 def install(patches: Patches, keras: ModuleType) -> None:
@@ -48,14 +53,14 @@ def adamw_class(keras: ModuleType) -> Any:
 
         def __init__(
             self,
-            learning_rate: Any = 0.001,
-            weight_decay: Any = 0.004,
-            beta_1: Any = 0.9,
-            beta_2: Any = 0.999,
+            learning_rate: Schedule = 0.001,
+            weight_decay: Schedule = 0.004,
+            beta_1: Schedule = 0.9,
+            beta_2: Schedule = 0.999,
             epsilon: float = 1e-7,
             amsgrad: bool = False,
             name: str = "AdamW",
-            **kwargs: Any,
+            **kwargs: object,
         ) -> None:
             if weight_decay is None:
                 raise ValueError("`weight_decay` must be a number. Received: weight_decay=None")
@@ -64,32 +69,36 @@ def adamw_class(keras: ModuleType) -> Any:
             self.exclude_from_weight_decay()
 
         def exclude_from_weight_decay(
-            self, var_list: Iterable[Any] | None = None, var_names: Iterable[str] | None = None
+            self,
+            var_list: Iterable[tf.Variable] | None = None,
+            var_names: Iterable[str] | None = None,
         ) -> None:
             """Spares these variables, and those whose names match one of these patterns."""
             self._spared_keys = frozenset(map(key_of, var_list or ()))
             self._spared_names = frozenset(var_names or ())
 
-        def get_config(self) -> dict[str, Any]:
+        def get_config(self) -> dict[str, object]:
             decay = self._serialize_hyperparameter("weight_decay")
             return {**super().get_config(), "weight_decay": decay}
 
-        def _prepare_local(self, var_device: str, var_dtype: Any, apply_state: Any) -> None:
+        def _prepare_local(self, var_device: str, var_dtype: tf.DType, apply_state: Any) -> None:
             super()._prepare_local(var_device, var_dtype, apply_state)
             state = apply_state[var_device, var_dtype]
             state["decay_rate"] = self._get_hyper("weight_decay", var_dtype) * state["lr_t"]
 
-        def _resource_apply_dense(self, grad: Any, var: Any, apply_state: Any = None) -> Any:
+        def _resource_apply_dense(
+            self, grad: tf.Tensor, var: tf.Variable, apply_state: Any = None
+        ) -> tf.Operation:
             with tf.control_dependencies(self._decay(var, apply_state)):
                 return super()._resource_apply_dense(grad, var, apply_state)
 
         def _resource_apply_sparse(
-            self, grad: Any, var: Any, indices: Any, apply_state: Any = None
-        ) -> Any:
+            self, grad: tf.Tensor, var: tf.Variable, indices: tf.Tensor, apply_state: Any = None
+        ) -> tf.Operation:
             with tf.control_dependencies(self._decay(var, apply_state)):
                 return super()._resource_apply_sparse(grad, var, indices, apply_state)
 
-        def _decay(self, var: Any, apply_state: Any) -> list[Any]:
+        def _decay(self, var: tf.Variable, apply_state: Any) -> list[tf.Operation]:
             spared = any(re.search(pattern, var.name) for pattern in self._spared_names)
             if spared or key_of(var) in self._spared_keys:
                 return []

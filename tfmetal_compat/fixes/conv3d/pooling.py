@@ -127,7 +127,11 @@ def _covering(
 
 
 def _collect(
-    values: tf.Tensor, pair: list[tf.Tensor], choices: list[Any], tie: tf.Tensor, total: tf.Tensor
+    values: tf.Tensor,
+    pair: list[tf.Tensor],
+    choices: list[tf.Tensor],
+    tie: tf.Tensor,
+    total: tf.Tensor,
 ) -> tf.Tensor:
     """Adds to `total` the gradient from each choice of a window along each axis that is left."""
     if not choices:

@@ -5,7 +5,7 @@ The kernel keeps the grouped convolution's shape, `[*window, 1, outputs]`.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -20,7 +20,7 @@ class Geometry(NamedTuple):
     dilations: list[int]
     explicit_paddings: list[list[int]]
     padding: str
-    attrs: dict[str, Any]  # For DepthwiseConv2dNative.
+    attrs: dict[str, object]  # For DepthwiseConv2dNative.
 
     @classmethod
     def of(cls, op: Op, channels: int, depth: int) -> Geometry:
@@ -40,14 +40,16 @@ class Geometry(NamedTuple):
         return self.dilations == [1, 1] and self.strides[0] == self.strides[1]
 
 
-def forward(geometry: Geometry, image: Any, kernel: Any) -> Any:
+def forward(geometry: Geometry, image: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     if not geometry.is_native:
         return _general(geometry, image, kernel)
     kernel = tf.reshape(kernel, _depthwise_sizes(geometry, tf.shape(kernel)))
     return tf.raw_ops.DepthwiseConv2dNative(input=image, filter=kernel, **geometry.attrs)
 
 
-def input_gradient(geometry: Geometry, image_sizes: Any, kernel: Any, upstream: Any) -> Any:
+def input_gradient(
+    geometry: Geometry, image_sizes: tf.Tensor, kernel: tf.Tensor, upstream: tf.Tensor
+) -> tf.Tensor:
     if not geometry.is_native:
         image = tf.zeros(image_sizes, kernel.dtype)  # The op is linear, so any point will do.
         return tf.gradients(_general(geometry, image, kernel), image, upstream)
@@ -57,7 +59,9 @@ def input_gradient(geometry: Geometry, image_sizes: Any, kernel: Any, upstream: 
     )
 
 
-def filter_gradient(geometry: Geometry, image: Any, kernel_sizes: Any, upstream: Any) -> Any:
+def filter_gradient(
+    geometry: Geometry, image: tf.Tensor, kernel_sizes: tf.Tensor, upstream: tf.Tensor
+) -> tf.Tensor:
     if not geometry.is_native:
         kernel = tf.zeros(kernel_sizes, image.dtype)
         return tf.gradients(_general(geometry, image, kernel), kernel, upstream)
@@ -73,11 +77,11 @@ def filter_gradient(geometry: Geometry, image: Any, kernel_sizes: Any, upstream:
     )
 
 
-def _depthwise_sizes(geometry: Geometry, sizes: Any) -> Any:
+def _depthwise_sizes(geometry: Geometry, sizes: tf.Tensor) -> tf.Tensor:
     return tf.stack([sizes[0], sizes[1], geometry.channels, sizes[3] // geometry.channels])
 
 
-def _general(geometry: Geometry, image: Any, kernel: Any) -> Any:
+def _general(geometry: Geometry, image: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """Pads, convolves with stride 1, and keeps every n-th result."""
     rank = len(geometry.strides) + 2
     if geometry.channels_first:
@@ -93,7 +97,7 @@ def _general(geometry: Geometry, image: Any, kernel: Any) -> Any:
     )
 
 
-def _paddings(geometry: Geometry, image: Any, kernel: Any) -> list[list[Any]]:
+def _paddings(geometry: Geometry, image: tf.Tensor, kernel: tf.Tensor) -> list[list[tf.Tensor]]:
     if geometry.padding != "SAME":
         return geometry.explicit_paddings or [[0, 0]] * len(geometry.strides)
     paddings = []
@@ -104,14 +108,14 @@ def _paddings(geometry: Geometry, image: Any, kernel: Any) -> list[list[Any]]:
     return paddings
 
 
-def _planes(geometry: Geometry, image: Any, kernel: Any) -> Any:
+def _planes(geometry: Geometry, image: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     kernel = tf.reshape(kernel, _depthwise_sizes(geometry, tf.shape(kernel)))
     return tf.nn.depthwise_conv2d(
         image, kernel, [1] * 4, "VALID", dilations=geometry.dilations[-2:]
     )
 
 
-def _volumes(geometry: Geometry, image: Any, kernel: Any) -> Any:
+def _volumes(geometry: Geometry, image: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """One 2-D op for each step of the kernel's depth, with the depth folded into the batch."""
     layers, dilation = tf.unstack(kernel, geometry.depth), geometry.dilations[0]
     batch, depth, height, width, channels = tf.unstack(tf.shape(image), 5)

@@ -41,7 +41,7 @@ def _may_be_grouped(op: Op) -> bool:
     return grouping is None or grouping.groups > 1
 
 
-def _lower(op: Op, *inputs: Any) -> Any:
+def _lower(op: Op, *inputs: tf.Tensor) -> tf.Tensor:
     grouping = _grouping(op)
     if grouping is None:
         return _decided_at_run_time(op, *inputs)
@@ -55,10 +55,10 @@ def _lower(op: Op, *inputs: Any) -> Any:
     return depthwise.filter_gradient(geometry, *inputs)
 
 
-def _group_by_group(op: Op, groups: int, *inputs: Any) -> Any:
+def _group_by_group(op: Op, groups: int, *inputs: tf.Tensor) -> tf.Tensor:
     axis = _channel_axis(op)
 
-    def parts(index: int, along: int, holds_sizes: bool = False) -> list[Any]:
+    def parts(index: int, along: int, holds_sizes: bool = False) -> list[tf.Tensor]:
         if not holds_sizes:
             return list(tf.split(inputs[index], groups, along))
         divisors = [1] * len(op.attr("strides"))
@@ -74,7 +74,7 @@ def _group_by_group(op: Op, groups: int, *inputs: Any) -> Any:
     return tf.concat(results, -1 if op.type in _FILTER_GRADIENT else axis)
 
 
-def _decided_at_run_time(op: Op, *inputs: Any) -> Any:
+def _decided_at_run_time(op: Op, *inputs: tf.Tensor) -> tf.Tensor:
     image = inputs[0] if op.type in _INPUT_GRADIENT else tf.shape(inputs[0])
     kernel = inputs[1] if op.type in _FILTER_GRADIENT else tf.shape(inputs[1])
     return tf.cond(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import tensorflow as tf
 
 from tfmetal_compat.lowering.cpu import compiled_on_cpu
@@ -24,7 +22,9 @@ _THREEFRY = 2
 _COUNTER_STEP = 256  # What TensorFlow adds to a generator's counter for each value drawn.
 
 
-def _skip_threefry(op: Op, generator: Any, algorithm: Any, count: Any) -> Any:
+def _skip_threefry(
+    op: Op, generator: tf.Tensor, algorithm: tf.Tensor, count: tf.Tensor
+) -> tf.Tensor:
     """Only XLA has this op for ThreeFry, whose state is a counter and a key."""
     state = tf.raw_ops.ReadVariableOp(resource=generator, dtype=tf.int64)
     step = tf.stack([tf.bitcast(count, tf.int64) * _COUNTER_STEP, 0])

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import tensorflow as tf
 
 from tfmetal_compat.runtime.rules import Op, Rule
@@ -21,7 +19,7 @@ _REDUCTIONS = (
 )
 
 
-def _in_float32(op: Op, values: Any, *axes: Any) -> Any:
+def _in_float32(op: Op, values: tf.Tensor, *axes: tf.Tensor) -> tf.Tensor:
     (result,) = op.rerun(tf.cast(values, tf.float32), *axes)
     return tf.cast(result, values.dtype)
 

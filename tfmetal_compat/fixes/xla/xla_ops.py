@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import tensorflow as tf
 
 from tfmetal_compat.graph import op_defs
@@ -11,17 +9,17 @@ from tfmetal_compat.lowering.cpu import compiled_on_cpu, rerun_on_cpu
 from tfmetal_compat.runtime.rules import Op, Rule
 
 
-def _clamped(start: Any, operand: Any, size: Any) -> Any:
+def _clamped(start: tf.Tensor, operand: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     """XLA moves a window that sticks out back inside."""
     room = tf.shape(operand, start.dtype) - size
     return tf.maximum(tf.minimum(start, room), 0)
 
 
-def _slice(op: Op, operand: Any, start: Any, size: Any) -> Any:
+def _slice(op: Op, operand: tf.Tensor, start: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     return tf.slice(operand, _clamped(start, operand, size), size)
 
 
-def _update_slice(op: Op, operand: Any, update: Any, start: Any) -> Any:
+def _update_slice(op: Op, operand: tf.Tensor, update: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
     # Pad and SelectV2 have kernels on the device, so a decoder's cache stays there.
     size = tf.shape(update, start.dtype)
     before = _clamped(start, operand, size)
@@ -30,7 +28,7 @@ def _update_slice(op: Op, operand: Any, update: Any, start: Any) -> Any:
     return tf.where(inside, tf.pad(update, paddings), operand)
 
 
-def _on_cpu(op: Op, *inputs: Any) -> list[tf.Tensor]:
+def _on_cpu(op: Op, *inputs: tf.Tensor) -> list[tf.Tensor]:
     return (rerun_on_cpu if op.has_kernel("CPU") else compiled_on_cpu)(op, *inputs)
 
 

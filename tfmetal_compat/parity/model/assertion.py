@@ -20,7 +20,7 @@ from tfmetal_compat.parity.model.results import CALL, GRAPH, Drift, ModelReport
 
 
 def assert_parity(
-    fn: Callable[..., Any], *args: Any, gradients: bool = True, with_fixes: bool | None = None
+    fn: Callable[..., object], *args: Any, gradients: bool = True, with_fixes: bool | None = None
 ) -> ModelReport:
     """Asserts that the GPU computes `fn(*args)` as the CPU does, eagerly and in a graph.
 
@@ -64,13 +64,17 @@ def assert_parity(
 
 
 def _programs(
-    fn: Callable[..., Any], args: Any, layer_names: LayerNames, gradients: bool, report: ModelReport
+    fn: Callable[..., object],
+    args: Any,
+    layer_names: LayerNames,
+    gradients: bool,
+    report: ModelReport,
 ) -> list[tuple[str, Program, list[Any]]]:
     leaves = tf.nest.flatten(args)
     fed = [index for index, leaf in enumerate(leaves) if isinstance(leaf, (np.ndarray, tf.Tensor))]
     inputs = tracing.tensors_of([_narrowed(leaves[index]) for index in fed])
 
-    def values(*tensors: Any) -> list[Any]:
+    def values(*tensors: tf.Tensor) -> list[tf.Tensor]:
         given = dict(zip(fed, tensors))
         result = fn(
             *tf.nest.pack_sequence_as(args, [given.get(*pair) for pair in enumerate(leaves)])
@@ -78,7 +82,7 @@ def _programs(
         outputs = tf.nest.flatten(result, expand_composites=True)
         return [tf.convert_to_tensor(output) for output in outputs if output is not None]
 
-    def slopes(*tensors: Any) -> list[Any]:
+    def slopes(*tensors: tf.Tensor) -> list[tf.Tensor]:
         arguments, upstream = tensors[: len(fed)], tensors[len(fed) :]
         with tf.GradientTape() as tape:
             tape.watch(_floats(arguments))
@@ -87,7 +91,7 @@ def _programs(
         found = tape.gradient(outputs, sources, list(upstream)) if outputs and sources else []
         return [part for part in tf.nest.flatten(found, expand_composites=True) if part is not None]
 
-    def program(function: Callable[..., Any], tensors: list[Any]) -> Program:
+    def program(function: Callable[..., object], tensors: list[tf.Tensor]) -> Program:
         with layer_names.marking(fn):
             return Traced(tracing.trace(function, tracing.specs_of(tensors)))
 
@@ -104,10 +108,10 @@ def _programs(
     return programs
 
 
-def _narrowed(value: Any) -> Any:
+def _narrowed(value: np.ndarray | tf.Tensor) -> np.ndarray:
     is_double = isinstance(value, np.ndarray) and value.dtype == np.float64
     return value.astype(np.float32) if is_double else np.asarray(value)
 
 
-def _floats(tensors: Sequence[Any]) -> list[Any]:
+def _floats(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     return [tensor for tensor in tensors if tensor.dtype.is_floating]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfmetal_compat.errors import InputError, cause_of, unknown_name
 from tfmetal_compat.install import keras_modules
@@ -14,6 +14,9 @@ from tfmetal_compat.parity.model import summary
 from tfmetal_compat.parity.model.check import ModelCheck
 from tfmetal_compat.parity.model.program_check import require_gpu
 from tfmetal_compat.parity.model.results import ModelReport
+
+if TYPE_CHECKING:
+    from tfmetal_compat.models.source import Arrays
 
 _SHARE_OF_TIME = 0.01
 _Callback: Any = keras_modules.current().callbacks.Callback
@@ -38,8 +41,8 @@ class ParityCallback(_Callback):
 
     def __init__(
         self,
-        x: Any = None,
-        y: Any = None,
+        x: Arrays | None = None,
+        y: Arrays | None = None,
         *,
         every: int | None = None,
         action: str = "warn",
@@ -61,17 +64,17 @@ class ParityCallback(_Callback):
         """The latest one."""
         return next(reversed(self.reports.values()), None)
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: object = None) -> None:
         self._check: ModelCheck | None = None  # Layers may have been frozen since the last fit.
         self._able, self._warned = True, set[Any]()
         self._due_step, self._due_time = 0, 0.0
         if self.model.built:
             self._check_now()
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
         self._batch = 0
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_end(self, batch: int, logs: object = None) -> None:
         self._step += batch + 1 - self._batch  # One call may stand for several steps.
         self._batch = batch + 1
         due = self._step >= self._due_step if self.every else time.monotonic() >= self._due_time

@@ -238,7 +238,7 @@ class ModelCheck:
                 found[name] = drift.relative(gpu_state.read(handles), cpu_state.read(handles))
             report.drift += [Drift(name, value, step) for name, value in found.items()]
 
-    def _judge_update(self, update: Program, gradients: list[Any], state: Variables) -> None:
+    def _judge_update(self, update: Program, gradients: list[tf.Tensor], state: Variables) -> None:
         """Op by op, and then whole: a plugin may turn all of an update's ops into one kernel."""
         checker, gpu_state = self._checker, Variables(GPU, source=state)
         before, blamed = state.read(update.captures), checker.findings.blamed

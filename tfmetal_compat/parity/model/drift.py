@@ -5,12 +5,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+if TYPE_CHECKING:
+    import tensorflow as tf
 
-def relative(gpu: Sequence[Any], cpu: Sequence[Any]) -> float:
+
+def relative(gpu: Sequence[tf.Tensor], cpu: Sequence[tf.Tensor]) -> float:
     error = size = 0.0
     for got, right in zip(gpu, cpu):
         if not right.dtype.is_floating:
@@ -30,7 +33,9 @@ def relative(gpu: Sequence[Any], cpu: Sequence[Any]) -> float:
     return math.sqrt(error / size) if size else math.inf if error else 0.0
 
 
-def class_changes(gpu: Any, cpu: Any, loss_name: str, compiled: bool) -> tuple[int, int] | None:
+def class_changes(
+    gpu: tf.Tensor, cpu: tf.Tensor, loss_name: str, compiled: bool
+) -> tuple[int, int] | None:
     """How many of how many predictions differ in class. None if the output names no class."""
     classifies = any(word in loss_name for word in ("entropy", "hinge", "divergence"))
     if not cpu.dtype.is_floating or gpu.shape != cpu.shape or (compiled and not classifies):

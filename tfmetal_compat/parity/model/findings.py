@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tfmetal_compat.models.interpreter import CALLS
 from tfmetal_compat.models.layer_names import LayerName
@@ -13,6 +13,9 @@ from tfmetal_compat.parity.model.groups import Group
 from tfmetal_compat.parity.model.judging import Judgement
 from tfmetal_compat.parity.model.results import LayerCulprit, LayerError
 from tfmetal_compat.parity.results import FAILURES, Result
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 # A layer's status is the first of these that any of its ops has.
 _PRECEDENCE = (*FAILURES, "unsupported", "pass", "cpu")
@@ -23,7 +26,7 @@ class Evidence:
     """The first failure of some ops in one mode, kept for trying the cure and reproducing it."""
 
     group: Group
-    cpu: Sequence[Any]
+    cpu: Sequence[tf.Tensor]
     verdict: Judgement
 
 
@@ -64,7 +67,7 @@ class Findings:
             result.excess, result.worst = found.excess, None if found.ok else found.worst
         return result
 
-    def blame(self, group: Group, cpu: Sequence[Any], phase: str, verdict: Judgement) -> None:
+    def blame(self, group: Group, cpu: Sequence[tf.Tensor], phase: str, verdict: Judgement) -> None:
         ops = group.ops
         if ops[-1] in CALLS:  # None of the call's own ops is wrong, so it is what replaced them.
             ops = tuple(op for op in verdict.kernels if "RNN" in op)[-1:] or verdict.kernels or ops

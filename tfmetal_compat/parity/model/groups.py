@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -90,7 +90,7 @@ class Group:
         return cls(program, members, arguments, results, ops, labels, eager, as_traced)
 
     @property
-    def tensors(self) -> list[Any]:
+    def tensors(self) -> list[tf.Tensor]:
         return [item.value if isinstance(item, Stored) else item for item in self.arguments]
 
     @property
@@ -102,19 +102,19 @@ class Group:
         return first if surrounds else last
 
     @property
-    def key(self) -> tuple[Any, ...]:
+    def key(self) -> tuple[Hashable, ...]:
         """Equal for groups that one function can run."""
         shapes = [tuple(t.shape) if self.as_traced else t.ndim for t in self.tensors]
         members = ((node.key, *sources) for node, sources in self.members)
         return (*members, *self.results, *shapes)
 
-    def with_tensors(self, tensors: list[Any]) -> Group:
+    def with_tensors(self, tensors: list[tf.Tensor]) -> Group:
         pairs = zip(self.arguments, tensors)
         return replace(
             self, arguments=[Stored(t) if isinstance(a, Stored) else t for a, t in pairs]
         )
 
-    def run(self, compute: Callable[[list[Any]], list[Any]]) -> list[Any]:
+    def run(self, compute: Callable[[list[tf.Tensor]], list[tf.Tensor]]) -> list[tf.Tensor]:
         """The judged outputs and then the variables, as arrays. It runs on the current device."""
         inputs = [replay.Slot(a.value) if isinstance(a, Stored) else a for a in self.arguments]
         outputs = compute(inputs)
@@ -122,12 +122,14 @@ class Group:
         return outputs
 
     def interpret(
-        self, interpreter: Interpreter, disturb: Callable[[Any], Any] = lambda value: value
-    ) -> list[Any]:
+        self,
+        interpreter: Interpreter,
+        disturb: Callable[[tf.Tensor], tf.Tensor] = lambda value: value,
+    ) -> list[tf.Tensor]:
         """Runs one op after the other. `disturb` may change every value that an op takes."""
 
-        def compute(inputs: list[Any]) -> list[Any]:
-            done: list[list[Any]] = []
+        def compute(inputs: list[Any]) -> list[tf.Tensor]:
+            done: list[list[tf.Tensor]] = []
             for node, sources in self.members:
                 values = [inputs[s] if isinstance(s, int) else done[s[0]][s[1]] for s in sources]
                 done.append(interpreter.compute(node, [disturb(value) for value in values]))

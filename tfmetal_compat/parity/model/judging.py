@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfmetal_compat._core import comparison
 from tfmetal_compat._core.comparison import Comparison
 from tfmetal_compat.errors import cause_of
-from tfmetal_compat.graph import recording, replay
+from tfmetal_compat.graph import devices, recording, replay
 from tfmetal_compat.models.interpreter import CALLS, Interpreter
 from tfmetal_compat.parity.model.groups import Group
 from tfmetal_compat.parity.model.watch import Watch
@@ -43,9 +43,9 @@ class Comparer:
 
     def __init__(self, watch: Watch, suffix: tuple[str, ...] = ()) -> None:
         self._watch, self._suffix = watch, suffix
-        self._functions: dict[Any, tuple[replay.Function, tuple[str, ...]]] = {}
+        self._functions: dict[Hashable, tuple[replay.Function, tuple[str, ...]]] = {}
 
-    def decide(self, group: Group, cpu: Sequence[Any]) -> Judgement:
+    def decide(self, group: Group, cpu: Sequence[tf.Tensor]) -> Judgement:
         """`cpu` holds the CPU's results, as `Group.run` orders them."""
         key = (*group.ops, *self._suffix)
         if crash := self._watch.crash(key):
@@ -60,14 +60,14 @@ class Comparer:
         found = judge(group, device, [tensor.numpy() for tensor in cpu])
         return Judgement("pass" if found.ok else "mismatch", found, found.message, kernels)
 
-    def _run(self, group: Group) -> tuple[list[Any], tuple[str, ...]]:
+    def _run(self, group: Group) -> tuple[list[tf.Tensor], tuple[str, ...]]:
         if group.eager and group.members[-1][0].type not in CALLS:
-            outputs = group.interpret(Interpreter(group.program, replay.GPU))
+            outputs = group.interpret(Interpreter(group.program, devices.GPU))
             on_gpu = any("GPU:" in tensor.backing_device for tensor in outputs)
             return [tensor.numpy() for tensor in outputs], group.ops if on_gpu else ()
         key = group.key
 
-        def compute(inputs: list[Any]) -> list[Any]:
+        def compute(inputs: list[tf.Tensor]) -> list[tf.Tensor]:
             if key in self._functions:
                 return self._functions[key][0](inputs)
             function = replay.group_function(group.members, inputs, group.results, group.as_traced)
@@ -76,7 +76,7 @@ class Comparer:
             self._functions[key] = function, _kernels(run)
             return outputs
 
-        with tf.device(replay.GPU):
+        with tf.device(devices.GPU):
             return [tensor.numpy() for tensor in group.run(compute)], self._functions[key][1]
 
 
@@ -87,7 +87,7 @@ def _kernels(run: recording.Execution) -> tuple[str, ...]:
     return tuple({node.op for node in run.nodes if node.op in CALLS and node.device == "GPU"})
 
 
-def judge(group: Group, device: Sequence[Any], cpu: Sequence[Any]) -> Comparison:
+def judge(group: Group, device: Sequence[tf.Tensor], cpu: Sequence[tf.Tensor]) -> Comparison:
     """Each stage costs more than the last, and is only reached by what that one doubts."""
     distance = max(map(distance_from_cpu, device, cpu), default=0.0)
     if distance <= _CLOSE:
@@ -111,7 +111,7 @@ def judge(group: Group, device: Sequence[Any], cpu: Sequence[Any]) -> Comparison
     return compare(_magnitudes(group, reference, precise, dtype))
 
 
-def distance_from_cpu(device: Any, cpu: Any) -> float:
+def distance_from_cpu(device: tf.Tensor, cpu: tf.Tensor) -> float:
     """The largest difference, as a share of the rounding that the comparison allows."""
     device, cpu = np.asarray(device), np.asarray(cpu)
     if np.array_equal(device, cpu):
@@ -138,12 +138,12 @@ def _coarsest(group: Group) -> str:
 
 
 def _widened(group: Group) -> Group:
-    with tf.device(replay.CPU):
+    with tf.device(devices.CPU):
         tensors = [tf.cast(t, tf.float64) if t.dtype.is_floating else t for t in group.tensors]
     return group.with_tensors(tensors)
 
 
-def _reference(group: Group, cpu: Sequence[Any]) -> tuple[list[Any], bool]:
+def _reference(group: Group, cpu: Sequence[tf.Tensor]) -> tuple[list[tf.Tensor], bool]:
     """The results in float64, or the CPU's own where it has no kernel for that."""
     with contextlib.suppress(tf.errors.OpError):
         results = _widened(group).interpret(Interpreter(group.program, precise=True))
@@ -152,14 +152,16 @@ def _reference(group: Group, cpu: Sequence[Any]) -> tuple[list[Any], bool]:
     return list(cpu), False
 
 
-def _magnitudes(group: Group, reference: Sequence[Any], precise: bool, dtype: str) -> list[Any]:
+def _magnitudes(
+    group: Group, reference: Sequence[tf.Tensor], precise: bool, dtype: str
+) -> list[Any]:
     """The size of the terms behind each result, seen in how it moves when they are rounded anew.
 
     A sum can cancel to nothing, as does the gradient of a bias before a BatchNormalization.
     """
     epsilon, rng = comparison.FORMATS[dtype].epsilon, np.random.default_rng(0)
 
-    def disturb(value: Any) -> Any:
+    def disturb(value: tf.Tensor) -> tf.Tensor:
         if isinstance(value, replay.Slot) or not value.dtype.is_floating:
             return value
         factors = 1 + epsilon * rng.standard_normal(tuple(value.shape), np.float32).astype(float)

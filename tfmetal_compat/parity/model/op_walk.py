@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.errors import InputError
-from tfmetal_compat.graph import recording, replay
+from tfmetal_compat.graph import devices, recording, replay
 from tfmetal_compat.graph.programs import Node, Program
 from tfmetal_compat.models import randomness
 from tfmetal_compat.models.interpreter import CALLS, Interpreter, Position, Value
@@ -58,7 +59,7 @@ class OpWalk(Interpreter):
         self._phase, self._placement, self._layer_names = phase, placement, layer_names
         self._comparer, self._findings = comparer, findings
         self._callers: dict[str, LayerName] = {}
-        self._seen: Counter[Any] = Counter()
+        self._seen: Counter[Hashable] = Counter()
         self._order = 0
 
     def enter(self, position: Position, function: str, inputs: list[Value]) -> list[Value]:
@@ -107,7 +108,9 @@ class OpWalk(Interpreter):
 
         return [Value(output, origin(index)) for index, output in enumerate(outputs)]
 
-    def _compute(self, node: Node, data: list[Any], label: LayerName) -> tuple[list[Any], bool]:
+    def _compute(
+        self, node: Node, data: list[Any], label: LayerName
+    ) -> tuple[list[tf.Tensor], bool]:
         """The outputs, and whether the CPU could compute them."""
         try:
             outputs = self.compute(node, data)
@@ -116,14 +119,15 @@ class OpWalk(Interpreter):
             try:
                 if verdict.status != "unsupported" and error.error_code != tf.errors.UNIMPLEMENTED:
                     raise
-                with tf.device(replay.GPU):
+                with tf.device(devices.GPU):
                     outputs = replay.run_op(node, data)
             except tf.errors.OpError:
                 raise InputError(
                     f"{node.type} in {label.path!r} fails on the CPU too: {verdict.message}"
                 ) from None
+        plain: list[tf.Tensor] = list(filter(_is_plain, outputs))
         if node.type in recording.PLUMBING or not any(
-            _is_plain(output) and "GPU:" in output.backing_device for output in outputs
+            "GPU:" in output.backing_device for output in plain
         ):
             return outputs, True
         verdict = judging.Judgement("unsupported", message=f"the CPU has no {node.type} to compare")
@@ -151,14 +155,14 @@ class OpWalk(Interpreter):
             ):
                 step.links[index] = link
 
-    def _is_due(self, position: Position, step: Step, outputs: list[Any]) -> bool:
+    def _is_due(self, position: Position, step: Step, outputs: list[tf.Tensor]) -> bool:
         """Whether it has floats to judge. Of a loop's turns and an optimizer's variables, which
         repeat the same ops, a few are enough."""
         fed = [value for index, value in enumerate(step.inputs) if index not in step.links]
         tensors = [value.value if isinstance(value, Stored) else value for value in fed]
         if not all(map(_is_plain, tensors)) or not any(map(_is_float, [*tensors, *outputs])):
             return False
-        key: Any = position.path
+        key: Hashable = position.path
         if step.label.layer == OPTIMIZER:
             sizes = [tensor.shape.num_elements() for tensor in tensors]
             key = (
@@ -174,8 +178,8 @@ class OpWalk(Interpreter):
         self,
         position: Position,
         step: Step,
-        results: dict[int, Any],
-        after: list[Any],
+        results: dict[int, tf.DType],
+        after: list[tf.Tensor],
         rewritten: bool,
     ) -> bool:
         """Says whether the step was right. If not, no later one is fused with it."""

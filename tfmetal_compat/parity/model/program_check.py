@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import tensorflow as tf
 
@@ -82,16 +81,16 @@ class ProgramCheck:
     def start(self) -> None:
         self.findings = Findings(self._with_fixes)
         self._scripts: dict[tuple[str, ...], str] = {}
-        self._failures: dict[str, tuple[Judgement, Program, Sequence[Any]]] = {}
+        self._failures: dict[str, tuple[Judgement, Program, Sequence[tf.Tensor]]] = {}
 
     def inspect(
         self,
         program: Program,
-        inputs: Sequence[Any],
+        inputs: Sequence[tf.Tensor],
         variables: Variables,
         phase: str,
         eager: bool = False,
-    ) -> list[Any]:
+    ) -> list[tf.Tensor]:
         """Judges each op, and returns the CPU's outputs. A graph must have been `run` first."""
         placed = None if eager else self._placement(program)
         walk = OpWalk(program, phase, placed, self._layer_names, self.comparer, self.findings)
@@ -100,11 +99,11 @@ class ProgramCheck:
     def run(
         self,
         program: Program,
-        inputs: Sequence[Any],
+        inputs: Sequence[tf.Tensor],
         variables: Variables,
         phase: str,
         eager: bool = False,
-    ) -> list[Any] | None:
+    ) -> list[tf.Tensor] | None:
         """The outputs of the whole program on the GPU, or None if it does not run there."""
         if program not in self._wholes and not eager:
             function = replay.whole_function(program, randomness.pin)
@@ -119,7 +118,7 @@ class ProgramCheck:
                 with self.watch.attempt(key, 1 + len(program.main.nodes) / _NODES_PER_TIME_LIMIT):
                     arguments = [*inputs, *variables.captures(program)]
                     if eager:
-                        return [*map(to_host, Interpreter(program, replay.GPU).run(arguments))]
+                        return [*map(to_host, Interpreter(program, devices.GPU).run(arguments))]
                     return self._run_whole(self._wholes[program], arguments)
         except tf.errors.OpError as error:
             verdict = judging.failure(error)
@@ -180,7 +179,7 @@ class ProgramCheck:
                 culprit.cured = cured.get(culprit.ops, culprit.cured)
             again = ProgramCheck(self._layer_names, True, self.watch)
             runs = not self._with_fixes and all(
-                again.run(program, inputs, Variables(replay.GPU), phase) is not None
+                again.run(program, inputs, Variables(devices.GPU), phase) is not None
                 for phase, (_, program, inputs) in refused.items()
             )
         if refused:
@@ -192,10 +191,10 @@ class ProgramCheck:
     def _placement(self, program: Program) -> Placement:
         return self._wholes[program].placement if self.has_run(program) else Placement()
 
-    def _run_whole(self, whole: _Whole, arguments: list[Any]) -> list[Any]:
+    def _run_whole(self, whole: _Whole, arguments: list[tf.Tensor]) -> list[tf.Tensor]:
         first = not whole.placement.known
         with (
-            tf.device(replay.GPU),
+            tf.device(devices.GPU),
             recording.record() if first else contextlib.nullcontext() as run,
         ):
             outputs = whole.function(arguments)

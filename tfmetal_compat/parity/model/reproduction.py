@@ -123,7 +123,7 @@ def _stand_in(value: Any, seed: int) -> tuple[str, Any]:
     return f"{code}.astype({_dtype(array)})", made
 
 
-def _literal(array: Any) -> str:
+def _literal(array: np.ndarray) -> str:
     values = array.astype("float64") if array.dtype.kind not in "iubc" else array
     text = repr(values.ravel().tolist()).replace("inf", "np.inf").replace("nan", "np.nan")
     return f"np.array({text}, {_dtype(array)}).reshape({array.shape})"
@@ -138,7 +138,7 @@ def _embedded(value: Any) -> str:
     return f'np.load(io.BytesIO(base64.b64decode("{data}")))["a"].astype({_dtype(array)})'
 
 
-def _dtype(array: Any) -> str:
+def _dtype(array: np.ndarray) -> str:
     return "tf.bfloat16.as_numpy_dtype" if array.dtype.name == "bfloat16" else f'"{array.dtype}"'
 
 

@@ -7,8 +7,7 @@ import gc
 import logging
 import re
 import time
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Hashable
 
 import tensorflow as tf
 
@@ -30,8 +29,8 @@ DECLINED = re.compile(
     r"|only supports? (the )?ND?HWC",
     re.IGNORECASE,
 )
-_expectation: tuple[Any, execution.Expectation] | None = None
-_placements: dict[Any, set[tuple[str, str]]] = {}
+_expectation: tuple[Hashable, execution.Expectation] | None = None
+_placements: dict[Hashable, set[tuple[str, str]]] = {}
 
 
 def start() -> Device:
@@ -117,7 +116,7 @@ def _run_and_place(job: Job, expected: execution.Expectation) -> Finding:
     return finding
 
 
-def _what_decides_placement(job: Job, inputs: execution.Arrays) -> Any:
+def _what_decides_placement(job: Job, inputs: execution.Arrays) -> Hashable:
     """Asking TensorFlow again costs more than most cases do, so equal jobs share its answer."""
     case = job.case
     if settings.mode() != "off":  # The fixes also go by shapes and attributes.

@@ -5,18 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 import tensorflow as tf
 
+from tfmetal_compat.graph.devices import CPU, GPU
 from tfmetal_compat.lowering import cpu_ops
 from tfmetal_compat.parity import program
 from tfmetal_compat.parity.jobs import Job
 from tfmetal_compat.parity.spec import FLOATS, Case
 
-GPU, CPU = "/device:GPU:0", "/device:CPU:0"
-Arrays = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+Compute = Callable[..., dict[str, tf.Tensor]]
+Signature = tuple[tuple[tuple[Optional[int], ...], str], ...]
 # How the CPU says that it cannot run something.
 REFUSALS = (tf.errors.OpError, TypeError, ValueError, LookupError, NotImplementedError)
 
@@ -74,7 +76,7 @@ def on_device(job: Job, inputs: Arrays) -> Iterator[Arrays]:
         yield _run(compute, tensors, GPU)
 
 
-def signature(job: Job, inputs: Arrays) -> tuple[tuple[Any, str], ...]:
+def signature(job: Job, inputs: Arrays) -> Signature:
     """The shapes and dtypes that a graph is traced for.
 
     One op alone gets unknown sizes: its samples then share a trace, and no optimizer folds it
@@ -87,7 +89,7 @@ def signature(job: Job, inputs: Arrays) -> tuple[tuple[Any, str], ...]:
     )
 
 
-def graph_of(job: Job, inputs: Arrays) -> Any:
+def graph_of(job: Job, inputs: Arrays) -> tf.Graph:
     """The job's graph, neither optimized nor run."""
     compute = _define(program.source(job.case), job.dtype, job.case.function, on_host=False)
     tensors = _place(job.case, inputs, CPU)
@@ -96,7 +98,7 @@ def graph_of(job: Job, inputs: Arrays) -> Any:
 
 
 @functools.lru_cache(maxsize=512)
-def _define(text: str, dtype: str, function: Any, on_host: bool) -> Callable[..., Any]:
+def _define(text: str, dtype: str, function: Any, on_host: bool) -> Compute:
     ops = cpu_ops.CpuOps() if on_host else tf.raw_ops
     names = {"tf": tf, "ops": ops, "dtype": dtype, "on_host": on_host}
     if function is not None:
@@ -106,19 +108,19 @@ def _define(text: str, dtype: str, function: Any, on_host: bool) -> Callable[...
 
 
 @functools.lru_cache(maxsize=64)
-def _shared_trace(compute: Callable[..., Any], shapes: tuple[Any, ...]) -> Any:
+def _shared_trace(compute: Compute, shapes: Signature) -> Any:
     specs = [tf.TensorSpec(shape, dtype) for shape, dtype in shapes]
     with tf.device(GPU):
         return tf.function(compute, autograph=False).get_concrete_function(*specs)
 
 
-def _trace(compute: Callable[..., Any], tensors: list[Any], device: str) -> Callable[..., Any]:
+def _trace(compute: Compute, tensors: list[tf.Tensor], device: str) -> Compute:
     """A function of the plain tensors that has captured the variables."""
 
-    def plain(values: Any) -> list[Any]:
+    def plain(values: Any) -> list[tf.Tensor]:
         return [value for value in values if not isinstance(value, tf.Variable)]
 
-    def with_variables(*given: Any) -> Any:
+    def with_variables(*given: tf.Tensor) -> object:
         rest = iter(given)
         return compute(*(t if isinstance(t, tf.Variable) else next(rest) for t in tensors))
 
@@ -146,7 +148,7 @@ def _output_shape(job: Job, inputs: Arrays) -> tuple[int, ...]:
     return _on_host(forward, inputs, "float32")[0]["output 0"].shape
 
 
-def _place(case: Case, arrays: Arrays, device: str) -> list[Any]:
+def _place(case: Case, arrays: Arrays, device: str) -> list[tf.Tensor]:
     """Tensors are made on the CPU, so that no kernel of the device touches them first."""
     with tf.device(CPU):
         tensors = {name: tf.constant(array) for name, array in arrays.items()}
@@ -157,6 +159,6 @@ def _place(case: Case, arrays: Arrays, device: str) -> list[Any]:
     return list(tensors.values())
 
 
-def _run(compute: Callable[..., Any], tensors: list[Any], device: str) -> Arrays:
+def _run(compute: Compute, tensors: list[tf.Tensor], device: str) -> Arrays:
     with tf.device(device):
         return {name: np.asarray(tensor.numpy()) for name, tensor in compute(*tensors).items()}

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
+from tfmetal_compat.graph import devices
 from tfmetal_compat.graph.recording import PLUMBING
 from tfmetal_compat.lowering import cpu_ops
 from tfmetal_compat.parity import values
 from tfmetal_compat.parity.jobs import Job
 from tfmetal_compat.parity.ops import execution
 from tfmetal_compat.parity.spec import FLOATS, Arguments, Call, Case, Input
+
+if TYPE_CHECKING:
+    from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 # Their later outputs are in a form that each device chooses for itself.
 _SHARED_OUTPUTS = {"FusedBatchNormV3": 1, "FusedBatchNormGradV3": 3}
@@ -29,7 +33,7 @@ def take_apart(job: Job, inputs: execution.Arrays) -> list[Job]:
     """Ops on variables are left out, as is whatever the CPU cannot run."""
     function = execution.graph_of(job, inputs)
     steps = []
-    with tf.device(execution.CPU):
+    with tf.device(devices.CPU):
         known = {
             tensor.name: tf.constant(array)
             for tensor, array in zip(function.inputs, inputs.values())
@@ -46,7 +50,9 @@ def take_apart(job: Job, inputs: execution.Arrays) -> list[Job]:
     return steps
 
 
-def _evaluate(node: Any, tensors: Arguments, attributes: Arguments, known: Arguments) -> list[Any]:
+def _evaluate(
+    node: NodeDef, tensors: Arguments, attributes: Arguments, known: Arguments
+) -> list[tf.Tensor]:
     if node.type == "Const":
         return [tf.constant(tf.make_ndarray(node.get_attr("value")))]
     if node.type == "ReadVariableOp":  # What is known for a handle is the variable's first value.
@@ -54,13 +60,13 @@ def _evaluate(node: Any, tensors: Arguments, attributes: Arguments, known: Argum
     return tf.nest.flatten(cpu_ops.call(node.type, **tensors, **attributes))
 
 
-def _is_portable(node: Any) -> bool:
+def _is_portable(node: NodeDef) -> bool:
     dtypes = {tensor.dtype.name for tensor in node.inputs}
     saved = node.type == "FusedBatchNormGradV3" and node.get_attr("is_training")
     return node.type not in PLUMBING and not saved and not dtypes.isdisjoint(FLOATS)
 
 
-def _tensors(node: Any, known: Arguments) -> Arguments:
+def _tensors(node: NodeDef, known: Arguments) -> Arguments:
     parameters = list(inspect.signature(getattr(tf.raw_ops, node.type)).parameters)
     given = iter(known[tensor.name] for tensor in node.inputs)
     found = {}
@@ -70,8 +76,8 @@ def _tensors(node: Any, known: Arguments) -> Arguments:
     return found
 
 
-def _attributes(node: Any) -> Arguments:
-    def plain(value: Any) -> Any:
+def _attributes(node: NodeDef) -> Arguments:
+    def plain(value: Any) -> object:
         if isinstance(value, tf.DType):
             return value.name
         return value.decode() if isinstance(value, bytes) else value
@@ -81,8 +87,8 @@ def _attributes(node: Any) -> Arguments:
     return {name: plain(node.get_attr(name)) for name in names}
 
 
-def _as_job(job: Job, node: Any, tensors: Arguments, attributes: Arguments) -> Job:
-    def as_input(tensor: Any) -> Any:
+def _as_job(job: Job, node: NodeDef, tensors: Arguments, attributes: Arguments) -> Job:
+    def as_input(tensor: tf.Tensor) -> Input:
         array, dtype = tensor.numpy(), tensor.dtype.name
         if dtype == "int32":
             return array.tolist()

@@ -16,7 +16,7 @@ from tfmetal_compat._core import notices
 from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.errors import one_line
 from tfmetal_compat.fixes import shim
-from tfmetal_compat.graph import feeds, functions, recording, replay
+from tfmetal_compat.graph import devices, feeds, functions, recording, replay
 from tfmetal_compat.graph.executions import EagerCall, Follower, Function, Result, RunFunction
 from tfmetal_compat.graph.op_sources import OpSources, Source
 from tfmetal_compat.graph.programs import Program
@@ -112,8 +112,8 @@ class Sampler(Follower):
         with contextlib.ExitStack() as stack:
             given, copies, kept = list(inputs), None, feeds.Feeds(function.program)
             try:
-                with functions.unobserved(), tf.device(replay.CPU):
-                    copies = Variables(replay.CPU).copies(inputs)
+                with functions.unobserved(), tf.device(devices.CPU):
+                    copies = Variables(devices.CPU).copies(inputs)
                     given = stack.enter_context(kept.keeping(inputs))
             except Exception as error:
                 copies, problem = None, one_line(error)
@@ -126,7 +126,7 @@ class Sampler(Follower):
                     result = run(given)
                 except tf.errors.OpError as error:
                     failure = error
-        placed = self._placements[function] = known or Placement(ran.nodes or None)
+        placed = self._placements[function] = known or Placement((ran and ran.nodes) or None)
         if _computes_on_gpu(placed) and not isinstance(failure, tf.errors.OutOfRangeError):
             with self._judging_call(f"The function {name}", source, function.calls):
                 if copies is None:
@@ -168,7 +168,7 @@ class Sampler(Follower):
         if not (on_gpu and has_floats) or node.type in _COPIES or randomness.is_random(node.type):
             return
         with self._judging_call(f"The op {node.type}", place.source, place.calls + 1):
-            inputs = Variables(replay.CPU).copies(call.inputs)
+            inputs = Variables(devices.CPU).copies(call.inputs)
             if can_run_again(node, inputs):
                 results = {index: slot.dtype for index, slot in enumerate(node.output_slots())}
                 members = [(node, range(len(inputs)))]

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
 
-
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name != "StallWatchdog":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from tfmetal_compat.install import keras_modules

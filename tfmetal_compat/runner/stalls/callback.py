@@ -7,7 +7,6 @@ import math
 import numbers
 import sys
 from types import ModuleType
-from typing import Any
 
 from tfmetal_compat.errors import InputError
 from tfmetal_compat.runner.stalls import stacks
@@ -38,7 +37,7 @@ class Watchdog:
         self._depth = 0
         self._epoch = ""
 
-    def _begin(self, logs: Any = None) -> None:
+    def _begin(self, logs: object = None) -> None:
         """Validation begins inside `fit`, whose monitor goes on."""
         frames = stacks.callers(sys._getframe(1))
         caller = next(frame for frame in frames if not frame.f_code.co_name.startswith("on_"))
@@ -53,7 +52,7 @@ class Watchdog:
         )
         self._monitor.start()
 
-    def _end(self, logs: Any = None) -> None:
+    def _end(self, logs: object = None) -> None:
         self._depth -= 1
         if self._monitor is not None and self._depth == 0:
             self._monitor.stop()
@@ -63,20 +62,20 @@ class Watchdog:
         if self._monitor is not None:
             self._monitor.begin_step(phase, f"{phase} step {batch + 1}{self._epoch}")
 
-    def _end_step(self, batch: int, logs: Any = None) -> None:
+    def _end_step(self, batch: int, logs: object = None) -> None:
         if self._monitor is not None:
             self._monitor.end_step()
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
         self._epoch = f" of epoch {epoch + 1}"
 
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_begin(self, batch: int, logs: object = None) -> None:
         self._begin_step("training", batch)
 
-    def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
+    def on_test_batch_begin(self, batch: int, logs: object = None) -> None:
         self._begin_step("evaluation", batch)
 
-    def on_predict_batch_begin(self, batch: int, logs: Any = None) -> None:
+    def on_predict_batch_begin(self, batch: int, logs: object = None) -> None:
         self._begin_step("prediction", batch)
 
     on_train_begin = on_test_begin = on_predict_begin = _begin
@@ -85,6 +84,6 @@ class Watchdog:
 
 
 @functools.cache
-def class_for(keras: ModuleType) -> Any:
+def class_for(keras: ModuleType) -> type:
     namespace = {"__doc__": Watchdog.__doc__, "__module__": "tfmetal_compat"}
     return type("StallWatchdog", (Watchdog, keras.callbacks.Callback), namespace)

@@ -28,7 +28,11 @@ def _join_callbacks(name: str, min_seconds: float) -> None:
     keras = sys.modules[name]
 
     def with_watchdog(
-        original: Any, self: Any, callbacks: Any = None, *rest: Any, **named: Any
+        original: Callable[..., None],
+        self: Any,
+        callbacks: Any = None,
+        *rest: object,
+        **named: Any,
     ) -> None:
         given = list(callbacks) if isinstance(callbacks, (list, tuple)) else [callbacks]
         given = [each for each in given if each is not None]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfmetal_compat.parity.spec import (
     FLOATS,
@@ -20,16 +20,21 @@ from tfmetal_compat.parity.spec import (
     variable,
 )
 
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from tfmetal_compat.parity.spec import Input
+
 _PLANE: Arguments = {"strides": [1, 1, 1, 1], "padding": "SAME"}
 _CHANNELS = 9
 _NORMALIZED = 12  # A fused batch normalization takes channels in fours.
 
 
-def _spread(*shape: int) -> Any:
+def _spread(*shape: int) -> Input:
     return normal(*shape, scale=2.0)  # The sums then pass Relu6's knee.
 
 
-def _image(shape: Shape, kernel: Shape, **attributes: Any) -> Arguments:
+def _image(shape: Shape, kernel: Shape, **attributes: object) -> Arguments:
     return {"input": _spread(*shape), "filter": normal(*kernel), **_PLANE, **attributes}
 
 
@@ -138,7 +143,7 @@ def _around_normalization() -> Iterator[Case]:
         )
 
 
-def _bias(op: str, layout: str, value: Any) -> Call:
+def _bias(op: str, layout: str, value: object) -> Call:
     if op == "AddV2":
         return Call(op, {"x": value, "y": normal(_CHANNELS)})
     layouts = {"data_format": layout} if layout == "NCHW" else {}
@@ -157,8 +162,14 @@ def _normalization(x: Any, training: bool) -> Call:
 
 
 def fused_normalization(
-    x: Any, scale: Any, offset: Any, mean: Any, variance: Any, is_training: bool, on_host: bool
-) -> Any:
+    x: Any,
+    scale: tf.Tensor,
+    offset: tf.Tensor,
+    mean: tf.Tensor,
+    variance: tf.Tensor,
+    is_training: bool,
+    on_host: bool,
+) -> tf.Tensor:
     import tensorflow as tf
 
     if on_host:
@@ -179,26 +190,50 @@ def fused_normalization(
 # These spell each update as Keras does, since a graph pass looks for that very pattern.
 
 
-def unfused_sgd(weights: Any, first: Any, second: Any, gradient: Any, on_host: bool) -> None:
+def unfused_sgd(
+    weights: tf.Variable,
+    first: tf.Variable,
+    second: tf.Variable,
+    gradient: tf.Tensor,
+    on_host: bool,
+) -> None:
     first.assign(-gradient * 0.5 + first * 0.75)
     weights.assign_add(first)
 
 
-def unfused_adagrad(weights: Any, first: Any, second: Any, gradient: Any, on_host: bool) -> None:
+def unfused_adagrad(
+    weights: tf.Variable,
+    first: tf.Variable,
+    second: tf.Variable,
+    gradient: tf.Tensor,
+    on_host: bool,
+) -> None:
     import tensorflow as tf
 
     second.assign_add(gradient * gradient)
     weights.assign_sub(0.5 * gradient / tf.sqrt(second + 0.125))
 
 
-def unfused_rmsprop(weights: Any, first: Any, second: Any, gradient: Any, on_host: bool) -> None:
+def unfused_rmsprop(
+    weights: tf.Variable,
+    first: tf.Variable,
+    second: tf.Variable,
+    gradient: tf.Tensor,
+    on_host: bool,
+) -> None:
     import tensorflow as tf
 
     second.assign(0.875 * second + 0.125 * tf.square(gradient))
     weights.assign_add(-(0.5 * gradient * tf.math.rsqrt(second + 0.125)))
 
 
-def unfused_adam(weights: Any, first: Any, second: Any, gradient: Any, on_host: bool) -> None:
+def unfused_adam(
+    weights: tf.Variable,
+    first: tf.Variable,
+    second: tf.Variable,
+    gradient: tf.Tensor,
+    on_host: bool,
+) -> None:
     import tensorflow as tf
 
     first.assign_add((gradient - first) * 0.25)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 from tfmetal_compat.parity.spec import (
     FLOATS,
@@ -42,7 +41,7 @@ def _counted(seed: int) -> Arguments:
 
 
 # The stem of the ops' names, its stateful form, and its distribution.
-_KINDS: list[tuple[str, str | None, tuple[Any, ...]]] = [
+_KINDS: list[tuple[str, str | None, tuple[object, ...]]] = [
     ("RandomUniform", "RandomUniform", ("uniform",)),
     ("RandomNormal", "RandomStandardNormal", ("normal",)),
     ("TruncatedNormal", "TruncatedNormal", ("truncated normal",)),
@@ -67,7 +66,7 @@ def cases() -> Iterator[Case]:
 
 
 def _draws(
-    op: str, seeding: Callable[[int], Arguments], distribution: tuple[Any, ...]
+    op: str, seeding: Callable[[int], Arguments], distribution: tuple[object, ...]
 ) -> Iterator[Case]:
     typed: Arguments = {"dtype": Marker.DTYPE}
     if distribution[0] == "integers":

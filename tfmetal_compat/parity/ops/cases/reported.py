@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfmetal_compat.parity.ops.cases import patterns
 from tfmetal_compat.parity.spec import (
@@ -22,6 +22,9 @@ from tfmetal_compat.parity.spec import (
     variable,
     vector,
 )
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 _FEW = [4096]
 
@@ -108,7 +111,9 @@ def _failures() -> Iterator[Case]:
     yield _case("", "Conv3D", "channels first", volume, rounding="terms")
 
 
-def adam_after_normalization(weights: Any, first: Any, second: Any, x: Any, on_host: bool) -> None:
+def adam_after_normalization(
+    weights: tf.Variable, first: tf.Variable, second: tf.Variable, x: tf.Tensor, on_host: bool
+) -> None:
     import tensorflow as tf
 
     with tf.GradientTape() as tape:
@@ -123,7 +128,7 @@ def adam_after_normalization(weights: Any, first: Any, second: Any, x: Any, on_h
     weights.assign_sub((first * 0.5) / (tf.sqrt(second) + 0.125))
 
 
-def compiled_with_xla(x: Any, on_host: bool) -> Any:
+def compiled_with_xla(x: tf.Tensor, on_host: bool) -> tf.Tensor:
     import tensorflow as tf
 
     return tf.function(lambda x: tf.tanh(x), jit_compile=not on_host, autograph=False)(x)
