@@ -24,6 +24,12 @@ nox.options.error_on_missing_interpreters = True
 ON_APPLE_SILICON = (sys.platform, platform.machine()) == ("darwin", "arm64")
 PYTEST = ("python", "-m", "pytest", "-q", "--must-pass")
 PARALLEL = ("--numprocesses", "2", "--dist", "loadfile")
+# These use our dependencies most: reports on the terminal, and locks around builds.
+MINIMUM_TESTS = (
+    "tests/parity/test_reports.py",
+    "tests/test_output.py",
+    "tests/kernels/test_toolchain.py",
+)
 
 
 def interpreter(version: str) -> str:
@@ -86,9 +92,17 @@ def demo(session: nox.Session) -> None:
 @nox.session(python=ANY_PYTHON)
 def test(session: nox.Session) -> None:
     """All tests but the slow ones, on the TensorFlow that the project is developed on."""
-    install_tensorflow(session, DEVELOPMENT)
+    install_for_demo(session)
     session.install("-e", ".[test,dev]")
     session.run(*PYTEST, *PARALLEL, *session.posargs)
+
+
+@nox.session(python=ANY_PYTHON)
+def slow(session: nox.Session) -> None:
+    """The tests that `test` leaves out."""
+    install_for_demo(session)
+    session.install("-e", ".[test,dev]")
+    session.run(*PYTEST, *PARALLEL, "-m", "slow", *session.posargs)
 
 
 @nox.session(python=ANY_PYTHON)
@@ -97,6 +111,15 @@ def apple(session: nox.Session) -> None:
     install_tensorflow(session, DEVELOPMENT)
     session.install("-e", ".[test,dev]")
     session.run(*PYTEST, *PARALLEL, "--apple", *session.posargs)
+
+
+@nox.session(python=interpreter("3.9"))
+def minimum(session: nox.Session) -> None:
+    """The commands, with the oldest allowed release of each dependency."""
+    session.install("--resolution", "lowest-direct", "-e", ".[test]")
+    session.run(*PYTEST, *PARALLEL, "-m", "no_tensorflow")
+    install_tensorflow(session, DEVELOPMENT._replace(keras="3.5.0", tf_keras=""))
+    session.run(*PYTEST, *PARALLEL, *MINIMUM_TESTS, *session.posargs)
 
 
 @nox.session(python=ANY_PYTHON)
@@ -113,7 +136,6 @@ def lint(session: nox.Session) -> None:
 
 
 def each(rows: tuple[Row, ...] | tuple[MacRow, ...]) -> list[object]:
-
     return [nox.param(interpreter(row.python), row, id=row.name) for row in rows]
 
 
@@ -154,6 +176,16 @@ def macos_build(session: nox.Session) -> None:
     session.install("-e", ".[dev]", "ziglang")
     session.env.setdefault("TFMETAL_COMPAT_CACHE", str(ROOT / ".pytest_cache" / "tfmetal-compat"))
     session.run("python", "scripts/check_macos_build.py")
+
+
+@nox.session(python=ANY_PYTHON, name="mac-shaders")
+def mac_shaders(session: nox.Session) -> None:
+    """On any Mac, a virtual one too: compiles and runs our shaders, without the plugin."""
+    if not ON_APPLE_SILICON:
+        session.error("This needs a Mac with Apple silicon, and an arm64 Python.")
+    install_tensorflow(session, DEVELOPMENT)
+    session.install("-e", ".[test]", "pyobjc-framework-Metal")
+    session.run("python", "scripts/check_shaders_on_mac.py")
 
 
 @nox.session

@@ -31,13 +31,13 @@ class Step(NamedTuple):
 
 
 STEPS = (
-    Step("Doctor", (*COMMAND, "doctor"), (0, 1)),
-    Step("Apple's shader compiler, and the tests on real Metal", (*REAL_METAL_TESTS, "--no-skips")),
+    Step("The known faults, raw and with the import", (*COMMAND, "mac-report", "-")),
+    Step("The tests on real Metal", (*REAL_METAL_TESTS, "--must-pass")),
     Step("Demo", (*COMMAND, "demo")),
-    Step("The raw device", (*COMMAND, "parity-check"), (0, 1)),
-    Step(
-        "The reported faults, with the fixes", (*COMMAND, "parity-check", "--quick", "--with-fixes")
-    ),
+    # The first step fails for a fault that the import should cure. These may name others.
+    Step("Every op, on the raw GPU", (*COMMAND, "parity-check"), (0, 1)),
+    Step("Every op, with the import", (*COMMAND, "parity-check", "--with-fixes"), (0, 1)),
+    Step("Step times", ("scripts/time_models.py",)),
 )
 
 

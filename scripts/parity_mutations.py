@@ -1,10 +1,10 @@
 """Spoils each floating-point kernel of the simulator in turn, and counts how often it is named.
 
-    python scripts/parity_mutations.py [OP ...]
+    python scripts/parity_mutations.py [--sample N] [OP ...]
 
 A mutation counts as named if its kernel is the only culprit of the cases about that op, each in
 its first dtype, which is float32 for nearly all.
-Then twenty kernels are spoilt at once, and the cases of all ops run.
+Then twenty kernels, drawn from all but assignments and fused ones, are spoilt at once, and the cases of all ops run.
 """
 
 import argparse
@@ -71,7 +71,7 @@ def one_at_a_time(kernels, runners):
     print(f"named, and alone: {len(verdicts) - len(survivors)}, {score:.1%} (target {TARGET:.0%})")
     for fault, named in survivors.items():
         print(f"  survivor {fault}" + (f": blamed {', '.join(sorted(named))}" if named else ""))
-    return score, {fault.partition(":")[2] for fault in survivors}
+    return score
 
 
 def all_at_once(kernels, runners, seed):
@@ -89,7 +89,8 @@ def all_at_once(kernels, runners, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("ops", nargs="*", metavar="OP", help="mutate these kernels alone")
-    parser.add_argument("--seed", type=int, default=0, help="picks the twenty")
+    parser.add_argument("--seed", type=int, default=0, help="picks the sample and the twenty")
+    parser.add_argument("--sample", type=int, metavar="N", help="mutate N kernels, not all")
     arguments = parser.parse_args()
     env = simulator.environment("none")
     with contextlib.ExitStack() as stack:
@@ -98,9 +99,9 @@ def main():
             stack.enter_context(runner.worker)
         registered = runners[0].start().kernels
         floating = [op for op in sorted(kernel_ops()) if "float32" in (registered.get(op) or ())]
-        score, survivors = one_at_a_time(arguments.ops or floating, runners)
-        reachable = [op for op in floating if op not in survivors]
-        together = bool(arguments.ops) or all_at_once(reachable, runners, arguments.seed)
+        drawn = random.Random(arguments.seed).sample(floating, arguments.sample or len(floating))
+        score = one_at_a_time(arguments.ops or sorted(drawn), runners)
+        together = bool(arguments.ops) or all_at_once(floating, runners, arguments.seed)
     return 0 if score >= TARGET and together else 1
 
 

@@ -17,6 +17,7 @@ sys.path.insert(0, ROOT)
 from tfmetal_compat._core import settings  # noqa: E402
 from tfmetal_compat._process import environments, workers  # noqa: E402
 from tfmetal_compat.bench.results import Timing  # noqa: E402
+from tfmetal_compat.install import environment  # noqa: E402
 
 NAMES = ("resnet50", "cnn", "mlp", "transformer")
 BATCH, WARM_UP, RUNS = 64, 3, 20
@@ -35,6 +36,9 @@ def milliseconds(name: str) -> float:
 
 
 if __name__ == "__main__":
+    if (environment.installed_version("keras") or "2") < "3":
+        print("These models need Keras 3, so nothing was timed.")
+        sys.exit(0)
     ways = {
         "CPU": environments.for_child(fixes=True, **{settings.DEVICE: "cpu"}),
         "Raw GPU": environments.for_child(fixes=False),

@@ -39,16 +39,20 @@ jobs:
   checks:
     name: ${{ matrix.task }}
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        task: [lint, test, macos-build, package]
+        task: [lint, test, slow, apple, minimum, macos-build, package]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq clang-19
+        if: matrix.task == 'test'
+      - uses: mamba-org/setup-micromamba@v2
+        if: matrix.task == 'apple'
       - run: scripts/dev "$TASK"
         env:
           TASK: ${{ matrix.task }}

@@ -36,6 +36,17 @@ def test_on_the_simulator_it_finds_the_faults_and_the_fixes():
 
 @on_the_simulator
 @pytest.mark.slow
+def test_the_mac_report_says_which_faults_the_device_has(tmp_path):
+    path = tmp_path / "report.md"
+    result = support.cli("mac-report", path, "--simulate", "--faults", "fused_relu_dropped")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "confirms nothing" in result.stdout and "has 1 of the" in result.stdout
+    (row,) = (line for line in path.read_text().splitlines() if "| present |" in line)
+    assert "ReLU" in row and "| reported | present | absent |" in row
+
+
+@on_the_simulator
+@pytest.mark.slow
 def test_a_healthy_device_has_no_known_fault():
     assert device.known_faults(Subject(variables=support.simulated([]))).status == "ok"
 

@@ -206,12 +206,33 @@ def test_markers_are_read_as_on_the_mac_and_for_its_python(tmp_path):
         ("CUDA_VISIBLE_DEVICES", "-1", "cuda-visible-devices", "warning", "_DEVICES"),
         ("CUDA_VISIBLE_DEVICES", "", "cuda-visible-devices", "warning", "_DEVICES"),
         ("CUDA_VISIBLE_DEVICES", "0", "cuda-visible-devices", "ok", ""),
+        ("TF_METAL_DEVICE_PLACEMENT", "1", "unused-variables", "warning", "_PLACEMENT"),
+        ("TFMETAL_COMPAT_SKPI", "xla", "unused-variables", "warning", "_SKPI"),
+        ("TFMETAL_COMPAT_SKIP", "xla", "unused-variables", "ok", ""),
     ],
 )
 def test_a_variable(here, variable, value, check, status, remedy):
     verdict = here(**{variable: value})[check]
     assert verdict.status == status
     assert verdict.remedy.endswith(remedy) and bool(verdict.remedy) == bool(remedy)
+
+
+@pytest.mark.parametrize(("tag", "status"), [("cp311", "ok"), ("cp312", "error")])
+def test_tensorflow_2_18_needs_setuptools_from_python_3_12(tmp_path, tag, status):
+    add_tensorflow(tmp_path, "2.18.0", tag=f"{tag}-{tag}-macosx_12_0_arm64")
+    assert judge(tmp_path)["setuptools"].status == status
+    add(tmp_path, "setuptools", "75.0.0", tag="py3-none-any")
+    assert judge(tmp_path)["setuptools"].status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("tensorflow", "pyarrow", "status"),
+    [("2.20.0", "21.0.0", "error"), ("2.20.0", "20.0.0", "ok"), ("2.19.1", "21.0.0", "ok")],
+)
+def test_the_clash_with_pyarrow(tmp_path, tensorflow, pyarrow, status):
+    add_tensorflow(tmp_path, tensorflow)
+    add(tmp_path, "pyarrow", pyarrow)
+    assert judge(tmp_path)["pyarrow"].status == status
 
 
 def test_a_check_that_crashes_is_a_result_and_the_rest_still_run(site, monkeypatch):

@@ -51,12 +51,12 @@ def sample(dtype):
     return np.concatenate([patterns, np.concatenate(usual).astype(np.float32)])
 
 
-def assert_accurate(dtype):
+def assert_accurate(dtype, activation=lambda op, x: run(op, tf.constant(x))):
     bits, lowest, overflow, limit = FORMATS[dtype]
     x, top = sample(dtype), 2.0**overflow
     for op in sources.activations():
         with np.errstate(all="ignore"):
-            got, exact = run(op, tf.constant(x)), EXACT[op](x.astype(np.float64))
+            got, exact = activation(op, x), EXACT[op](x.astype(np.float64))
             np.testing.assert_array_equal(np.isnan(got), np.isnan(exact), op)
             np.testing.assert_array_equal(got[np.isinf(exact)], exact[np.isinf(exact)], op)
             got, exact = np.clip(got, -top, top), np.clip(exact, -top, top)

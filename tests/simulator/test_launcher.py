@@ -121,3 +121,14 @@ def test_a_users_sitecustomize_runs_and_only_keras_sees_a_mac(tmp_path):
         assert eval("platform.system()", {"__name__": "keras.x", "platform": platform}) == "Darwin"
     """
     assert support.script(code, env=env).stderr == ""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs the simulator")
+def test_a_cuda_build_is_refused_with_the_command_that_helps(tmp_path):
+    facts = tmp_path / "tensorflow" / "python" / "platform" / "build_info.py"
+    facts.parent.mkdir(parents=True)
+    facts.write_text("build_info = OrderedDict([('is_cuda_build', True)])")
+    (tmp_path / "tensorflow" / "__init__.py").touch()
+    path = os.pathsep.join([str(tmp_path), str(support.ROOT)])
+    result = support.cli("parity-check", "--simulate", env=support.plain(PYTHONPATH=path))
+    assert result.returncode == 3 and "--no-deps tensorflow-cpu==" in result.stderr

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetal_compat.errors import InputError, cause_of
+from tfmetal_compat.graph.devices import CPU, GPU
 from tfmetal_compat.graph.programs import Program, Traced
-from tfmetal_compat.graph.replay import CPU, GPU
 from tfmetal_compat.models import tracing
 from tfmetal_compat.models.layer_names import LayerNames
 from tfmetal_compat.models.variables import Variables, run_on_cpu

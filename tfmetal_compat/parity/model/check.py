@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from tfmetal_compat._core import comparison
 from tfmetal_compat.errors import CompatError, InputError, one_line
+from tfmetal_compat.graph.devices import CPU, GPU
 from tfmetal_compat.graph.programs import Program
-from tfmetal_compat.graph.replay import CPU, GPU
 from tfmetal_compat.install.keras_modules import Model
 from tfmetal_compat.models import loading, losses
 from tfmetal_compat.models.layer_names import OPTIMIZER, LayerName
