@@ -4,7 +4,8 @@
 
 A mutation counts as named if its kernel is the only culprit of the cases about that op, each in
 its first dtype, which is float32 for nearly all.
-Then twenty kernels, drawn from all but assignments and fused ones, are spoilt at once, and the cases of all ops run.
+Then twenty kernels, drawn from all but assignments and fused ones, are spoilt at once,
+and the cases of all ops run.
 """
 
 import argparse

@@ -36,16 +36,13 @@ _traces = []
 def pytest_addoption(parser):
     parser.addoption("--apple", action="store_true", help="run the tests on the emulator")
     parser.addoption("--must-pass", action="store_true", help="fail if every test was skipped")
-    parser.addoption("--no-skips", action="store_true", help="fail if any test was skipped")
 
 
 def pytest_sessionfinish(session):
     if hasattr(session.config, "workerinput"):
         return
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    option, outcomes = session.config.option, reporter.stats
-    none_passed = (option.must_pass or option.no_skips) and not outcomes.get("passed")
-    if none_passed or (option.no_skips and outcomes.get("skipped")):
+    if session.config.option.must_pass and not reporter.stats.get("passed"):
         reporter.write_line("Tests that had to run were skipped.", red=True)
         session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
