@@ -1,12 +1,16 @@
 """Apple's kernels, Apple's graph pass and our own kernels run in one process."""
 
+import json
+
 import numpy as np
 import pytest
 
 import tfmetal_compat
+from emulator import launcher
 from tests import support
 from tfmetal_compat._process import workers
 from tfmetal_compat.parity.ops import reported
+from tfmetal_compat.simulator import registry
 
 
 @pytest.mark.apple
@@ -62,3 +66,15 @@ def test_the_checker_finds_each_predicted_fault_and_the_import_cures_it(release)
     assert predicted | {"fused_relu_dropped"} <= present
     fixed = reported.find_faults(support.emulated(release), timeout=120, with_fixes=True)
     assert {found.status for found in fixed.values()} == {"absent"}
+
+
+@pytest.mark.apple("1.2.0", here=True)
+def test_the_simulators_table_is_apples_registry(release):
+    assert json.loads(launcher.registry(release)) == json.loads(registry.TABLE.read_bytes())
+
+
+@pytest.mark.apple("0.8.0", "1.0.1", here=True)
+def test_an_older_release_gives_its_registry_and_runs_its_graph_pass(release):
+    assert "CudnnRNNV3" in launcher.registry(release)
+    apples = workers.call(f"{__name__}:fused_kernels", timeout=600, env=support.emulated(release))
+    assert apples.ok and any(apples.value), apples.output

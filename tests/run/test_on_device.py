@@ -35,9 +35,8 @@ def test_the_fixes_are_on_and_the_placement_is_told(tmp_path):
     assert re.search(r"has no kernel:\n.*Cos 1", report)
     assert re.search(r"no float64 kernel:\n.*Exp 1", report)
     assert re.search(r"by the script.*:\n.*Tanh 1", report)
-    assert re.search(r"activations +\d+  route kernels", report) and re.search(
-        r"replaced no op: .*conv3d", report
-    )
+    assert re.search(r"activations +\d+  route kernels", report)
+    assert re.search(r"replaced no op: .*adamw", report)
 
 
 def test_a_skipped_fix_stays_off_and_a_traceback_holds_no_frame_of_ours(tmp_path):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
@@ -38,6 +39,14 @@ def fetch(name: str) -> FunctionDef:
     return context.context().get_function_def(name)
 
 
+def api_of(name: str) -> str:
+    """What the function implements. The garbage collector may remove it at any time."""
+    try:
+        return fetch(name).attr["api_implements"].s.decode()
+    except tf.errors.NotFoundError:
+        return ""
+
+
 def register(definition: FunctionDef) -> None:
     context.context().add_function_def(definition)
 
@@ -61,6 +70,19 @@ def unobserved() -> Iterator[None]:
         thread.op_callbacks = callbacks
         if not was_stopped:
             pywrap_tfe.TFE_Py_TapeSetRestartOnThread()
+
+
+@contextlib.contextmanager
+def gradient_tape() -> Iterator[tf.GradientTape]:
+    """A tape that also records inside `unobserved`."""
+    was_stopped = pywrap_tfe.TFE_Py_TapeSetIsStopped()
+    pywrap_tfe.TFE_Py_TapeSetRestartOnThread()
+    try:
+        with tf.GradientTape() as tape:
+            yield tape
+    finally:
+        if was_stopped:
+            pywrap_tfe.TFE_Py_TapeSetStopOnThread()
 
 
 def anonymous_name() -> str:

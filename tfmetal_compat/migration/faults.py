@@ -115,10 +115,7 @@ def gpu_version(program: Program, function: str) -> str:
     api = program.body(function).attr("api_implements")
     if not _RECURRENT_API.match(api):
         return function
-    for name in program.function_names():
-        if name.startswith("__inference_gpu_") and program.body(name).attr("api_implements") == api:
-            return name
-    return function
+    return next(iter(program.implementations(api, "__inference_gpu_")), function)
 
 
 def fused_recurrent(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
+from tfmetal_compat.graph import functions
 from tfmetal_compat.graph.programs import Node
 from tfmetal_compat.lowering import cells, layouts, normalization
 
@@ -46,7 +47,7 @@ def _recurrent_gradient(node: Node, inputs: list[tf.Tensor], attrs: Attributes) 
     given = _named(node, inputs)
     x, h, c, params = sources = inputs[:4]
     upstream = [given[f"output{part}_backprop"] for part in ("", "_h", "_c")]
-    with tf.GradientTape() as tape:
+    with functions.gradient_tape() as tape:
         tape.watch(sources)
         outputs = cells.scan(attrs, x, h, c, params, given.get("sequence_lengths"))[
             : 3 if attrs["rnn_mode"] == "lstm" else 2

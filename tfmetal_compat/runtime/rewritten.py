@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import re
 import threading
@@ -19,6 +20,7 @@ from tfmetal_compat.runtime.rewriting import Changes, Rewriter
 from tfmetal_compat.runtime.splicing import NODE_MARK
 
 _OUR_NAMES = re.compile(rf"{FUNCTION_MARK}\d+|{NODE_MARK}[\w./>-]*\w")
+_LARGE_BYTES = 32 * 2**20
 _serial_numbers = itertools.count()
 # Grappler swaps functions that share the first of these; the others link them to gradients.
 _FAMILY_ATTRS = ("api_implements", "forward_function_name", "backward_function_name")
@@ -102,6 +104,8 @@ class RewrittenFunctions:
         changes = self._rewriter.rewrite(definition, site, variables)
         suffix = _new_suffix() if changes.edited else ""
         self._register(definition, suffix, site, variables, changes)
+        if changes.edited and _has_large_constants(definition):
+            gc.collect()  # The passes' graphs have cycles, which would keep the constants alive.
 
     def _make_family(self, family: bytes, site: Site) -> None:
         """Which member runs where is Grappler's call, so all are rewritten or none."""
@@ -145,13 +149,18 @@ class RewrittenFunctions:
 
     def _members(self, family: bytes) -> list[str]:
         for name in functions.names().difference(self._families):
-            if FUNCTION_MARK not in name and functions.exists(name):
-                self._families[name] = _family_of(functions.fetch(name))
+            if FUNCTION_MARK not in name:
+                self._families[name] = functions.api_of(name).encode()
         return sorted(name for name, its in list(self._families.items()) if its == family)
 
 
 def _new_suffix() -> str:
     return f"{FUNCTION_MARK}{next(_serial_numbers)}"
+
+
+def _has_large_constants(definition: FunctionDef) -> bool:
+    constants = (node.attr["value"].tensor for node in definition.node_def if node.op == "Const")
+    return sum(len(tensor.tensor_content) for tensor in constants) > _LARGE_BYTES
 
 
 def _family_of(definition: FunctionDef) -> bytes:
