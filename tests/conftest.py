@@ -6,7 +6,7 @@
     @pytest.mark.apple("1.2.0", NAME="1")      # these releases, and environment variables
 
 With `here=True` a test runs in this process, and starts its own children.
-A test may have both marks. `--apple` selects the runs on the emulator, and no others.
+A test may have both marks. `--apple` selects the runs on the emulator, slow or not, and no others.
 
 A device is fixed when TensorFlow is imported, and the import takes seconds, so tests with equal
 marks share one child. Each starts there as a script does after the import. Such a test may take
@@ -74,9 +74,9 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
-        if item.get_closest_marker("slow") and "slow" not in config.option.markexpr:
-            return False
-        return bool(_release(item)) == config.option.apple
+        if _release(item) or config.option.apple:
+            return bool(_release(item)) == config.option.apple
+        return "slow" in config.option.markexpr or not item.get_closest_marker("slow")
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)

@@ -69,6 +69,7 @@ def test_a_reported_failure(fixes_off, name):
     runpy.run_path(path)
 
 
+@pytest.mark.slow
 @pytest.mark.apple(here=True)
 @pytest.mark.device(here=True)
 @pytest.mark.parametrize("name", names("plugin"))
@@ -105,6 +106,7 @@ def test_an_op_without_a_gpu_kernel_is_reached(fixes_off, name):
     runpy.run_path(path)
 
 
+@pytest.mark.slow
 def test_a_joblib_worker_is_reached(tmp_path):
     pytest.importorskip("joblib")
     script = tmp_path / "search.py"

@@ -82,11 +82,18 @@ def on_cpu(path, x):
         return output.numpy()
 
 
-@pytest.mark.matrix
+def in_format(build, suffix):
+    is_quick = build is nested or (build, suffix) == (masked, ".h5")
+    marks = pytest.mark.matrix if is_quick else pytest.mark.slow
+    return pytest.param(build, suffix, marks=marks, id=build.__name__ + suffix)
+
+
 @pytest.mark.device
 @pytest.mark.apple("1.2.0")
-@pytest.mark.parametrize("suffix", [".keras", ".h5", ""])
-@pytest.mark.parametrize("build", MODELS, ids=lambda build: build.__name__)
+@pytest.mark.parametrize(
+    ("build", "suffix"),
+    [in_format(build, suffix) for build in MODELS for suffix in (".keras", ".h5", "")],
+)
 def test_new_predicts_on_the_cpu_what_old_did_on_the_device(fixes_off, build, suffix, tmp_path):
     needs_a_lost_relu()
     if suffix == ".h5" and build is with_states and keras_modules.is_keras3(keras()):

@@ -25,7 +25,7 @@ def test_the_winner_can_change_with_the_batch_size():
     gpu, cpu, how = advice.advise(benchmark(*rows))
     assert gpu == "Train on the GPU at batch sizes 32 and 128: it is 2.0 to 4.0 times as fast."
     assert cpu == "Train on the CPU at batch size 8: it is 3.0 times as fast."
-    assert "set_visible_devices" in how
+    assert "run --cpu" in how
 
 
 def test_a_small_or_uncertain_lead_is_none():

@@ -270,7 +270,7 @@ def test_what_the_gpu_cannot_run_is_said_and_is_no_culprit(fixes_off):
     report = check(model)
     assert not report.culprits
     assert "conv" in {result.layer for result in report.results if result.status == "unsupported"}
-    assert any("It runs after `import tfmetal_compat`" in note for note in report.notes)
+    assert any("It runs after `import tfmetal_compat`" in note for note in report.unchecked)
     fixed = check(model, with_fixes=True)
     assert fixed.ok and not fixed.counts["unsupported"]
 
@@ -295,9 +295,9 @@ def test_weights_that_learned_without_their_relu_are_recognised(fixes_off):
     x = np.random.default_rng(0).normal(size=(64, 4)).astype("float32")
     model = k.Sequential([k.Input((4,)), k.layers.Dense(8, activation="relu"), k.layers.Dense(1)])
     first, _, second, _ = model.get_weights()
-    (note,) = check(model, x, x @ first @ second, steps=0).notes
-    assert "Train them again" in note and "probably trained with the fault" in note
-    (note,) = check(model, x, np.maximum(x @ first, 0) @ second, steps=0).notes
+    note = check(model, x, x @ first @ second, steps=0).weights
+    assert "migrate" in note and "probably trained with the fault" in note
+    note = check(model, x, np.maximum(x @ first, 0) @ second, steps=0).weights
     assert "probably trained without the fault" in note
 
 

@@ -9,11 +9,11 @@ pytestmark = pytest.mark.device
 
 
 def program_of(function, *arrays):
-    from tfmetal_compat.graph.programs import Program
+    from tfmetal_compat.graph.programs import Traced
     from tfmetal_compat.models import tracing
 
     tensors = tracing.tensors_of(arrays)
-    return Program(tracing.trace(function, tracing.specs_of(tensors))), tensors
+    return Traced(tracing.trace(function, tracing.specs_of(tensors))), tensors
 
 
 @pytest.mark.parametrize("kind", ["lstm", "gru"])

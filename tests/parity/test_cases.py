@@ -31,6 +31,9 @@ def test_every_op_of_the_plugin_has_a_large_case():
 
     def output_size(call):
         given = call.arguments
+        if "MatMul" in call.op or call.op == "Conv2D":
+            left, right = (getattr(value, "shape", (0,)) for value in list(given.values())[:2])
+            return math.prod(left[:-1]) * right[-1]
         if call.op == "Range":
             start, limit, delta = (given[key].options[0] for key in ("start", "limit", "delta"))
             return (limit - start) / delta

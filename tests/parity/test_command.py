@@ -49,7 +49,7 @@ def test_quick_names_the_faults_of_the_plugin(tmp_path):
         len(report["results"])
     )
     assert "MatMul + BiasAdd + Relu" in (tmp_path / "r.html").read_text()
-    assert len(list(tmp_path.glob("reproduce_*.py"))) == 3
+    assert len(list(tmp_path.glob("reproduce_*.py"))) == len(report["culprits"])
 
 
 def test_an_abort_and_a_hang_are_results_and_the_run_goes_on():

@@ -9,7 +9,12 @@ from tests import support
 
 SCRIPTS = support.ROOT / "tests" / "cases" / "scripts"
 each_script = pytest.mark.parametrize(
-    "name", [pytest.param("gan", marks=pytest.mark.matrix), "reinforce", "pipeline"]
+    "name",
+    [
+        pytest.param("gan", marks=pytest.mark.matrix),
+        pytest.param("reinforce", marks=pytest.mark.slow),
+        pytest.param("pipeline", marks=pytest.mark.slow),
+    ],
 )
 
 

@@ -14,6 +14,7 @@ class Fault(NamedTuple):
     symptom: str
     is_predicted: bool = False  # Only emulation has shown it; the others were reported from Macs.
     is_cured: bool = True  # By the import. The others need `parity-check --fix`.
+    aborts: bool = False
 
 
 KNOWN = {
@@ -38,8 +39,10 @@ KNOWN = {
     "generator_stale": Fault("tf.random.Generator draws from stale memory", True),
     "batch_norm_epsilon": Fault("Batch normalization gets an earlier layer's epsilon", True),
     "fill_collision": Fault("Fill confuses tiny values with each other and with 0", True),
-    "fused_dtype_collision": Fault("A Dense layer aborts in one precision after another", True),
-    "second_adam_abort": Fault("A second model with Keras 2's Adam aborts", True),
+    "fused_dtype_collision": Fault(
+        "A Dense layer aborts in one precision after another", True, aborts=True
+    ),
+    "second_adam_abort": Fault("A second model with Keras 2's Adam aborts", True, aborts=True),
 }
 
 
@@ -80,7 +83,9 @@ def find_faults(
     for name in (name for name in KNOWN if name in faults):
         tried = [f for f in investigation.findings if f.job.case.fault == name]
         own = [f for f in tried if f.blamed == f.job.case.ops]
-        if own:
+        if own and KNOWN[name].aborts and all(f.result.status == "mismatch" for f in own):
+            found[name] = Presence("absent", "It does not abort, but another fault spoils it.")
+        elif own:
             found[name] = Presence("present", f"{own[0].result.case}: {own[0].result.message}")
         elif tried and all(f.result.status in ("pass", "cpu") for f in tried):
             found[name] = Presence("absent")

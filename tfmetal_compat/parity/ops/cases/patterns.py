@@ -45,7 +45,10 @@ _HEADS: dict[str, dict[str, Arguments]] = {
         "transposed": {"a": _spread(5, 7), "b": normal(9, 7), "transpose_b": True},
         "large": {"a": _spread(7289, 7), "b": normal(7, 9)},
     },
-    "BatchMatMulV2": {"small": {"x": _spread(2, 5, 7), "y": normal(7, 9)}},
+    "BatchMatMulV2": {
+        "small": {"x": _spread(2, 5, 7), "y": normal(7, 9)},
+        "large": {"x": _spread(2, 3647, 7), "y": normal(7, 9)},
+    },
     "Conv2D": {
         "small": _image((2, 5, 7, 3), (2, 2, 3, 9)),
         "NCHW": _image((2, 3, 5, 7), (2, 2, 3, 9), data_format="NCHW"),
@@ -55,7 +58,11 @@ _HEADS: dict[str, dict[str, Arguments]] = {
 }
 _ACTIVATIONS = ("Relu", "Relu6", "Elu", "LeakyRelu")
 _RARER_ACTIVATIONS = ("Tanh", "Sigmoid", "Selu", "Softplus")
-_KERNELS = {"MatMul": ("_FusedMatMul",), "Conv2D": ("_FusedConv2D",)}
+_KERNELS = {
+    "MatMul": ("_FusedMatMul",),
+    "BatchMatMulV2": ("_FusedBatchMatMulV2",),
+    "Conv2D": ("_FusedConv2D",),
+}
 
 
 def cases() -> Iterator[Case]:
