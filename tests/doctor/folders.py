@@ -63,7 +63,9 @@ def judge_here(monkeypatch, *sites, machine=M2, **variables):
         patch.setattr("sys.path", [str(site) for site in sites])
         inventory = Inventory()
         assert inventory.plugins is not None  # Read while the path is in place.
-    return dict(examine(Subject(inventory, variables, machine), quick=True))
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.prefix", str(sites[-1]))
+        return dict(examine(Subject(inventory, variables, machine), quick=True))
 
 
 def problems(checks):

@@ -142,11 +142,20 @@ def test_a_second_copy_in_another_site_folder_is_the_one_to_go(here, tmp_path, m
     add_plugin(user_site, "1.1.0")
     monkeypatch.setattr("sys.base_prefix", "/elsewhere")
     checks = here(user_site)
-    assert problems(checks) == {"plugin-copies": "error"}
+    assert problems(checks) == {"plugin-copies": "error", "plugin-place": "warning"}
     library = user_site / folders.DYLIB
     assert checks["plugin-copies"].remedy == f"mv {library} {library}.off"
     library.rename(f"{library}.off")
     assert problems(here(user_site)) == {}
+
+
+def test_a_plugin_outside_the_virtual_environment_is_a_warning(tmp_path, monkeypatch):
+    user, own = tmp_path / "user" / "site-packages", tmp_path / "venv" / "site-packages"
+    add_plugin(user, "1.2.0")
+    add_tensorflow(own, "2.19.1")
+    monkeypatch.setattr("sys.base_prefix", str(tmp_path))
+    place = folders.judge_here(monkeypatch, user, own)["plugin-place"]
+    assert place.status == "warning" and str(user) in place.message
 
 
 def test_the_community_plugin_over_apples_is_told_by_its_file(site):

@@ -10,6 +10,8 @@ from tests import support
 from tests.model.support import export, keras, needs_a_lost_relu, sgd
 from tfmetal_compat.install import keras_modules
 
+# A child of their own: where another test has imported tf_keras, that is the Keras in use.
+on_the_simulator = pytest.mark.device(TESTS="migration")
 IDS = np.array([[3, 1, 4, 1, 5], [2, 6, 0, 0, 0], [5, 3, 5, 0, 0], [7, 0, 0, 0, 0]], "int32")
 FLOATS = np.random.default_rng(0).normal(size=(4, 5, 3)).astype("float32")
 
@@ -88,7 +90,7 @@ def in_format(build, suffix):
     return pytest.param(build, suffix, marks=marks, id=build.__name__ + suffix)
 
 
-@pytest.mark.device
+@on_the_simulator
 @pytest.mark.apple("1.2.0")
 @pytest.mark.parametrize(
     ("build", "suffix"),
@@ -111,7 +113,7 @@ def test_new_predicts_on_the_cpu_what_old_did_on_the_device(fixes_off, build, su
         assert {(each.layer.split("/")[-1], each.fault) for each in result.changes} == expected
 
 
-@pytest.mark.device
+@on_the_simulator
 def test_custom_code_is_named_and_a_saved_model_holds_it(fixes_off, tmp_path):
     needs_a_lost_relu()
     k = keras()
@@ -135,7 +137,7 @@ def test_custom_code_is_named_and_a_saved_model_holds_it(fixes_off, tmp_path):
     np.testing.assert_allclose(on_cpu(tmp_path / "new", x), faulty, atol=1e-5)
 
 
-@pytest.mark.device
+@on_the_simulator
 def test_the_keras_that_trained_it_decides(tmp_path):
     k = keras()
     if not keras_modules.is_keras3(k):
@@ -149,7 +151,7 @@ def test_the_keras_that_trained_it_decides(tmp_path):
     assert not tfmetal_compat.migrate(old, tmp_path / "kept.keras", only_recurrent=True).changes
 
 
-@pytest.mark.device
+@on_the_simulator
 def test_labels_tell_how_it_was_trained_and_a_healthy_model_is_declined(fixes_off, tmp_path):
     needs_a_lost_relu()
     model, x, faulty = on_faulty_device(nested, keras())

@@ -6,10 +6,12 @@ real steps. It then goes on through the padding, forwards.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from types import ModuleType
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +19,8 @@ import tensorflow as tf
 from tfmetal_compat.install import keras_modules
 from tfmetal_compat.install.keras_modules import Layer
 from tfmetal_compat.migration.trainer import Masked
+
+Structure = TypeVar("Structure")
 
 
 def ignore(model: Layer, chosen: Collection[Layer], masked: Masked, keras: ModuleType) -> Layer:
@@ -52,11 +56,27 @@ def _rebuilt(model: Layer, chosen: Collection[Layer], masked: Masked, keras: Mod
             return layer([*args, *tf.nest.flatten(states)])
         return layer(*args, **named)
 
+    if not keras_modules.is_keras3(keras) and not isinstance(model, keras.Sequential):
+        return _called_again(model, functools.cache(replacement), keras)
     can_call = "call_function" in inspect.signature(keras.models.clone_model).parameters
     options = (
         {"call_function": call} if can_call and not isinstance(model, keras.Sequential) else {}
     )
     return keras.models.clone_model(model, clone_function=replacement, **options)
+
+
+def _called_again(model: Layer, replacement: Callable[[Layer], Layer], keras: ModuleType) -> Layer:
+    """Keras 2's `clone_model` never ends once a nested model takes the place of a layer."""
+    made: dict[int, tf.Tensor] = {}
+
+    def renewed(structure: Structure) -> Structure:
+        return tf.nest.map_structure(lambda item: made.get(id(item), item), structure)
+
+    for _, nodes in sorted(model._nodes_by_depth.items(), reverse=True):
+        for node in (node for node in nodes if not node.is_input):
+            outputs = replacement(node.layer)(*renewed(node.call_args), **renewed(node.call_kwargs))
+            made.update(zip(map(id, tf.nest.flatten(node.outputs)), tf.nest.flatten(outputs)))
+    return keras.Model(model._nested_inputs, renewed(model._nested_outputs), name=model.name)
 
 
 class _Builder:
