@@ -91,7 +91,7 @@ def in_format(build, suffix):
 
 
 @on_the_simulator
-@pytest.mark.apple("1.2.0")
+@pytest.mark.apple("1.2.0", TESTS="migration")
 @pytest.mark.parametrize(
     ("build", "suffix"),
     [in_format(build, suffix) for build in MODELS for suffix in (".keras", ".h5", "")],

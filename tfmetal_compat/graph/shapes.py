@@ -17,7 +17,7 @@ Dim = Union[int, str]
 Shape = tuple[Dim, ...]
 
 _LARGEST_CONSTANT = 2**16  # In bytes. A larger one tells no shape, and is not worth a copy.
-_UNKNOWN = "FakeParam"  # Grappler would not trust the shape of a Placeholder.
+_UNKNOWN = "Placeholder"
 
 
 class Output(NamedTuple):
@@ -67,6 +67,10 @@ class Inference:
     def symbolic(self) -> dict[str, Shape]:
         """Each shape of known rank, from Grappler, which follows an unknown size through ops."""
         meta = tf.compat.v1.MetaGraphDef(graph_def=self._graph_def)
+        for source in (source for source in meta.graph_def.node if source.op == _UNKNOWN):
+            # Grappler does not trust a Placeholder's shape. Elsewhere a FakeParam will not do:
+            # TensorFlow 2.11 takes its uninitialized memory for a constant.
+            source.op = "FakeParam"
         meta.collection_def["train_op"].node_list.value.append(self._graph_def.node[0].name)
         found, shapes = item.Item(meta).GetOpProperties(), {}
         for reference, name in self._names.items():
