@@ -29,7 +29,7 @@ def test_apples_pass_loses_the_relu_and_our_kernels_cure_it(fixes_off):
 
 
 def fused_kernels():
-    """What the device's graph pass makes of the training steps of two real Keras models."""
+    """What the device's graph pass makes of the steps of two real Keras models."""
     import tensorflow as tf
 
     from tfmetal_compat.graph import recording
@@ -42,7 +42,10 @@ def fused_kernels():
         model = tf.keras.Sequential([tf.keras.Input(shape), *stack, layers.Flatten()])
         model.compile("sgd", "mse")
         with recording.record() as run:
-            model.train_on_batch(np.ones((2, *shape)), np.ones((2, 1)))
+            if stack is dense:
+                model.train_on_batch(np.ones((2, *shape)), np.ones((2, 1)))
+            else:  # In training only the simulator fuses a convolution's ReLU.
+                model.predict_on_batch(np.ones((2, *shape)))
         fused = (node for node in run.nodes if node.op.startswith("_Fused"))
         found.append(sorted((node.op, *node.fused_ops) for node in fused))
     return found
@@ -73,8 +76,20 @@ def test_the_simulators_table_is_apples_registry(release):
     assert json.loads(launcher.registry(release)) == json.loads(registry.TABLE.read_bytes())
 
 
+def after_the_pass():
+    """The ops of a dense layer once Grappler has run, without running a kernel."""
+    import tensorflow as tf
+    from tensorflow.python.grappler import tf_optimizer
+
+    with tf.Graph().as_default() as graph, tf.device("/device:GPU:0"):
+        x, bias = (tf.compat.v1.placeholder(tf.float32, shape) for shape in ([2, 2], [2]))
+        graph.add_to_collection("train_op", tf.exp(tf.nn.bias_add(x @ x, bias)))
+        meta = tf.compat.v1.train.export_meta_graph()
+    return [node.op for node in tf_optimizer.OptimizeGraph(tf.compat.v1.ConfigProto(), meta).node]
+
+
 @pytest.mark.apple("0.8.0", "1.0.1", here=True)
 def test_an_older_release_gives_its_registry_and_runs_its_graph_pass(release):
     assert "CudnnRNNV3" in launcher.registry(release)
-    apples = workers.call(f"{__name__}:fused_kernels", timeout=600, env=support.emulated(release))
-    assert apples.ok and any(apples.value), apples.output
+    apples = workers.call(f"{__name__}:after_the_pass", timeout=600, env=support.emulated(release))
+    assert apples.ok and "_FusedMatMul" in apples.value, apples.output

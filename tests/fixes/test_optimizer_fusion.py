@@ -54,7 +54,8 @@ def test_the_raw_device_aborts(kind):
     "kind", [pytest.param("adam", marks=pytest.mark.matrix), *list(OPTIMIZERS)[1:]]
 )
 def test_no_update_is_matched_and_the_weights_are_the_same(fixes_off, kind):
-    expected = train(kind)
+    with faults():
+        expected = train(kind)
     with faults("optimizer_fusion_abort"), cured_by("optimizer-fusion"):
         assert_all_close(train(kind), expected, 1e-6)
 

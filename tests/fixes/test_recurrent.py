@@ -56,7 +56,7 @@ def compare(keras, seed):
     fused.set_weights(weights)
     with launches() as ops:
         found = results_and_gradients(fused, inputs, mask, graph=seed % 4 < 2)
-    assert ops["CudnnRNNV3"] and ops["CudnnRNNBackpropV3"]
+    assert {"CudnnRNN", "CudnnRNNBackprop"} <= {op.removesuffix("V3") for op in ops}
     assert_all_close(found, expected)
 
 

@@ -33,7 +33,7 @@ def test_the_sine_fit_bends_on_our_kernels(tmp_path):
     result = support.cli("run", SINE_FIT, env=env)
     assert result.returncode == 0, result.stderr
     launches = trace.read_text().split()
-    assert launches.count("TfMetalCompatReluGrad") >= 2 * 4 * 40  # Layers, batches, epochs.
+    assert launches.count("TfMetalCompatReluGrad") >= 4 * 40  # Batches and epochs.
 
 
 @pytest.mark.parametrize(

@@ -182,14 +182,14 @@ def test_keras_models_train_as_on_the_cpu(fixes_off, kind):
         if kind in ("mlp", "cnn")
         else np.triu(np.arange(48).reshape(8, 6) % 8 + 1, -3)[:, ::-1]
     )
-    # Keras 2.11's own Adam needs XLA, as it does on a Mac.
-    adam = keras.optimizers.legacy.Adam if tf.__version__ < "2.12" else lambda: "adam"
+    # As on a Mac, Keras 2.11's Adam needs XLA, and its legacy Adam cannot update an Embedding.
+    optimizer = keras.optimizers.legacy.SGD if tf.__version__ < "2.12" else lambda: "adam"
 
     def losses(device):
         with plain_cpu() if device == "CPU" else tf.device(device):
             keras.utils.set_random_seed(0)
             model = make_model(keras, kind)
-            model.compile(adam(), "mse")
+            model.compile(optimizer(), "mse")
             return [model.train_on_batch(x, normal(8, 1)) for _ in range(3)]
 
     with faults():

@@ -150,6 +150,8 @@ class Investigation:
         if case.function and self._passed(case.name.removesuffix("/gradient"), job):
             involved -= set(recurrent.FORWARD_OPS)  # Their faults in other cases explain nothing.
         known = [ops for ops in sorted(self._wrong.copy()) if self._lies_in(ops, involved, job)]
+        # An op that is only wrong after a like call, such as Fill, is no cause of other faults.
+        known = [ops for ops in known if not all(f.job.case.is_pair for f in self._wrong[ops])]
         for ops in known:
             if any(_could_explain(earlier, finding) for earlier in self._wrong[ops]):
                 return ops

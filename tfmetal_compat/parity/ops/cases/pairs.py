@@ -101,10 +101,12 @@ def cases() -> Iterator[Case]:
         fault="fused_dtype_collision",
         **_OPTIONS,
     )
+    slots = {f"slot{number}": variable(positive(11)) for number in range(6)}
+    schedule = {"steps": variable(scalar(2, "int64")), "rate": variable(scalar(0.01))}
     yield Case(
         "unfused adam/in two different graphs",
         ("Sqrt", "AddV2", "RealDiv", "AssignSubVariableOp"),
-        (Call("in_two_graphs", {"gradient": normal(11)}),),
+        (Call("in_two_graphs", {**slots, **schedule, "gradient": normal(11)}),),
         function=in_two_graphs,
         rounding="typical",
         slack=4.0,
@@ -121,11 +123,11 @@ def in_two_precisions(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, on_host:
     return dense(x, kernel, bias)
 
 
-def in_two_graphs(gradient: tf.Tensor, on_host: bool) -> tf.Tensor:
+def in_two_graphs(
+    gradient: tf.Tensor, steps: tf.Variable, rate: tf.Variable, on_host: bool, **held: tf.Variable
+) -> None:
     """Adam as Keras 2 spells it, first for one variable and then for two."""
     import tensorflow as tf
-
-    steps, rate = tf.Variable(2, dtype=tf.int64), tf.Variable(0.01, dtype=gradient.dtype)
 
     def adam(gradient: tf.Tensor, slots: list[list[tf.Variable]]) -> None:
         for weights, first, second in slots:
@@ -137,7 +139,6 @@ def in_two_graphs(gradient: tf.Tensor, on_host: bool) -> tf.Tensor:
             second.assign_add((tf.square(gradient) - second) * (1 - 0.999))
             weights.assign_sub((first * alpha) / (tf.sqrt(second) + 1e-7))
 
-    for count in (1, 2):
-        slots = [[tf.Variable(tf.ones_like(gradient)) for _ in range(3)] for _ in range(count)]
+    first, second = list(held.values())[:3], list(held.values())[3:]
+    for slots in ([first], [first, second]):
         tf.function(adam, autograph=False)(gradient, slots)
-    return slots[-1][0].read_value()
