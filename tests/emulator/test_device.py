@@ -76,20 +76,10 @@ def test_the_simulators_table_is_apples_registry(release):
     assert json.loads(launcher.registry(release)) == json.loads(registry.TABLE.read_bytes())
 
 
-def after_the_pass():
-    """The ops of a dense layer once Grappler has run, without running a kernel."""
+@pytest.mark.apple("0.8.0", "1.0.1")
+def test_an_older_release_has_a_registry_and_its_pass_loses_the_relu(fixes_off, release):
     import tensorflow as tf
-    from tensorflow.python.grappler import tf_optimizer
 
-    with tf.Graph().as_default() as graph, tf.device("/device:GPU:0"):
-        x, bias = (tf.compat.v1.placeholder(tf.float32, shape) for shape in ([2, 2], [2]))
-        graph.add_to_collection("train_op", tf.exp(tf.nn.bias_add(x @ x, bias)))
-        meta = tf.compat.v1.train.export_meta_graph()
-    return [node.op for node in tf_optimizer.OptimizeGraph(tf.compat.v1.ConfigProto(), meta).node]
-
-
-@pytest.mark.apple("0.8.0", "1.0.1", here=True)
-def test_an_older_release_gives_its_registry_and_runs_its_graph_pass(release):
     assert "CudnnRNNV3" in launcher.registry(release)
-    apples = workers.call(f"{__name__}:after_the_pass", timeout=600, env=support.emulated(release))
-    assert apples.ok and "_FusedMatMul" in apples.value, apples.output
+    dense = tf.function(lambda x: tf.nn.relu(tf.nn.bias_add(x @ x, [-3.0, 0.0])))
+    np.testing.assert_array_equal(dense(tf.eye(2)), [[-2, 0], [-3, 1]])

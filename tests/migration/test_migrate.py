@@ -109,7 +109,7 @@ def test_new_predicts_on_the_cpu_what_old_did_on_the_device(fixes_off, build, su
         assert abs(on_cpu(old, x) - faulty).max() > 1e-3
         expected = MODELS[build]
         if not keras().layers.GRU(1).supports_masking:  # This Keras passes no mask on.
-            expected = expected - {("lstm", "mask"), ("second", "mask")}
+            expected = expected - {(name, "mask") for name in ("lstm", "second", "decoder")}
         assert {(each.layer.split("/")[-1], each.fault) for each in result.changes} == expected
 
 

@@ -156,6 +156,8 @@ class Investigation:
             if any(_could_explain(earlier, finding) for earlier in self._wrong[ops]):
                 return ops
         for part in self._parts(runner, job, sorted(involved - self._examined)):
+            if part.case.is_pair:
+                continue
             found = self._attempt(runner, part, confirm=not finding.confirmed)
             if found is not None and found.result.failed:
                 self._look_for_late_onset(runner, found)
