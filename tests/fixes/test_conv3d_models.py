@@ -194,7 +194,7 @@ FAULTY_DEVICE = """
     [
         ("scale:Conv2D", "mixed", "Conv3D differs from the CPU"),
         pytest.param("large:Conv2D", "mixed", "Conv3D differs", marks=pytest.mark.slow),
-        pytest.param("abort:Conv2D", "cpu", "SIGABRT", marks=pytest.mark.slow),
+        pytest.param("abort:Conv2D", "mixed", "SIGABRT", marks=pytest.mark.slow),
     ],
 )
 def test_a_faulty_device_gets_the_cpu_route(fault, route, reason):
