@@ -8,10 +8,10 @@ Exits with 1 if it adds over 10% of the time, or if its memory grows with the st
 from __future__ import annotations
 
 import json
+import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
@@ -41,15 +41,20 @@ open(sys.argv[2], "w").write(json.dumps(memory))
 """
 
 
+def processor_seconds() -> float:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
+
+
 def measure(folder: Path, *check: str) -> tuple[float, float]:
-    """Seconds, and the MB by which the peak memory grew after the first 300 steps."""
+    """Processor seconds, and the MB by which the peak memory grew after the first 300 steps."""
     script, memory = folder / "train.py", folder / "memory.json"
     script.write_text(SCRIPT)
     command = [sys.executable, *check, script, *(["--"] if check else []), str(STEPS), memory]
-    env, start = simulator.environment("none"), time.monotonic()
+    env, start = simulator.environment("none"), processor_seconds()
     subprocess.run(command, env=env, check=True, capture_output=True)
     peaks = json.loads(memory.read_text())
-    return time.monotonic() - start, peaks[-1] - peaks[2]
+    return processor_seconds() - start, peaks[-1] - peaks[2]
 
 
 if __name__ == "__main__":

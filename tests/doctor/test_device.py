@@ -61,8 +61,8 @@ def test_a_fault_that_no_fix_cures_is_sent_to_the_parity_checker():
 
 @on_the_simulator
 @pytest.mark.slow
-def test_a_route_that_still_loses_the_relu_is_an_error():
-    variables = support.simulated(["fused_past_barrier"], TFMETAL_COMPAT_ROUTE="stock")
+def test_a_relu_that_is_still_wrong_is_an_error():
+    variables = support.simulated(["last:Relu"], TFMETAL_COMPAT_ROUTE="stock")
     verdict = device.kernel_route(Subject(variables=variables))
     assert verdict.status == "error" and "still wrong" in verdict.message
 
