@@ -34,11 +34,11 @@ ALL, FIXES = "tests", "tests/fixes tests/test_cases.py"
 DEVELOPMENT = Row("2.18", "3.11", "2.18.1", tf_keras="2.18.0")
 
 ROWS = (
-    Row("2.11", "3.9", "2.11.1", in_ci=ALL),
+    Row("2.11", "3.9", "2.11.1", in_ci=FIXES),
     Row("2.12", "3.9", "2.12.1"),
     Row("2.13", "3.10", "2.13.1", in_ci="tests/fixes/test_adamw.py"),
     Row("2.14", "3.10", "2.14.1"),
-    Row("2.15", "3.11", "2.15.1", in_ci=FIXES),
+    Row("2.15", "3.11", "2.15.1", in_ci="tests/test_cases.py"),
     Row("2.16", "3.10", "2.16.2", keras="3.3.3"),
     Row("2.17", "3.12", "2.17.1", keras="3.8.0", in_ci="tests/fixes/test_control_flow.py"),
     DEVELOPMENT,

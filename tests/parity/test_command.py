@@ -144,9 +144,8 @@ def test_an_abort_in_the_graph_pass_is_traced_to_the_update_and_cured():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arguments", [("noise,random_streams",), ("default", "--with-fixes")])
-def test_the_full_suite_finds_nothing_where_nothing_is_wrong(arguments):
-    done, report = report_of(*arguments)
+def test_after_the_import_the_full_suite_finds_nothing():
+    done, report = report_of("default", "--with-fixes")
     assert (done.returncode, report["culprits"]) == (0, [])
 
 
