@@ -107,7 +107,10 @@ ZOO = {
     ),
     "LSTM": Entry(
         lstm,
-        {"fused_relu_dropped": ("Relu", activation("relu")), **scaled(TanhGrad=kind("LSTM"))},
+        {
+            "fused_relu_dropped": ("Relu", activation("relu")),
+            **scaled(CudnnRNNBackpropV3=kind("LSTM")),
+        },
     ),
     "UNet3D": Entry(unet3d, scaled(Sigmoid=activation("sigmoid"), ReluGrad=activation("relu"))),
 }

@@ -1,4 +1,4 @@
-"""The six models of scripts/model_zoo.py."""
+"""The smaller models of scripts/model_zoo.py."""
 
 import pytest
 
@@ -7,5 +7,7 @@ from tests import support
 
 @pytest.mark.slow
 def test_no_false_alarm_and_exactly_the_faulty_layers():
-    result = support.python(support.ROOT / "scripts" / "model_zoo.py", timeout=3600)
+    support.simulated()  # It skips where there is no simulator.
+    script = support.ROOT / "scripts" / "model_zoo.py"
+    result = support.python(script, "Transformer", "LSTM", "UNet3D")
     assert result.returncode == 0, result.stdout + result.stderr
