@@ -200,6 +200,7 @@ class _Session:
 
     def _export(self, draft: Path) -> None:
         """Saves the graph that the Mac ran, and builds the faults into that."""
+        assert self._version, "A Keras model has one."
         subject = loading.load(self._source)
         names = iter(range(len(tf.nest.flatten(subject.inputs))))
         specs = tf.nest.map_structure(
