@@ -1,6 +1,5 @@
 // The two ops behind generated kernels: one compiles their source, and the other runs one.
 #include <algorithm>
-#include <sstream>
 
 #include "stream.h"
 #include "tensorflow/c/ops.h"
@@ -38,8 +37,12 @@ struct Compile {
 
   explicit Compile(TF_OpKernelConstruction* construction)
       : source(TextAttr(construction, "source")) {
-    std::istringstream names(TextAttr(construction, "kernels"));
-    for (std::string name; names >> name;) kernels.push_back(name);
+    // Not a string stream: macOS's own libc++ would have to export its tables.
+    const std::string names = TextAttr(construction, "kernels");
+    for (size_t start = 0, end; start < names.size(); start = end + 1) {
+      end = std::min(names.find(' ', start), names.size());
+      kernels.push_back(names.substr(start, end - start));
+    }
   }
 
   void Run(TF_OpKernelContext* context) const { Prepare(StreamOf(context), source, kernels); }
