@@ -128,6 +128,7 @@ class _Run:
 
     def verdict(self) -> Verdict:
         env = {**environments.for_child(fixes=False), _IN_TEST: "1", settings.TURN_OFF_PASS: "1"}
+        env.pop("TFMETAL_COMPAT_SIM_TRACE", None)  # The simulator's trace is of the user's work.
         with workers.Worker(env, workers.Startup(f"{_CHILD}:start")) as worker:
             for _ in range(_MOST_CRASHES):
                 if self._ends(worker):
