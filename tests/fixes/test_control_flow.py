@@ -32,7 +32,7 @@ def run(early="", late=""):
 
 
 def test_a_conditional_fails_without_the_fix():
-    result = run(early="import tfmetal_compat; tfmetal_compat.enable(skip='control-flow')")
+    result = run()
     assert result.returncode == 1 and ERROR in result.stderr
 
 
