@@ -206,7 +206,7 @@ def test_a_gradient_fault_in_an_lstm(fixes_off):
 
 @pytest.mark.matrix
 def test_a_loop_that_the_gpu_swaps_for_another_kernel(fixes_off, monkeypatch):
-    """Keras 2 has Grappler put `gpu_lstm` in the loop's place. The simulator has no CudnnRNN."""
+    """Keras 2 has Grappler put `gpu_lstm` in the loop's place."""
     import tensorflow as tf
 
     k = keras()
@@ -316,3 +316,45 @@ def test_a_reproduction_fails_with_the_fault_and_passes_without(fixes_off, fault
     with faults("noise"):
         exec(culprit.reproduction, {})
     assert "tfmetal_compat" not in culprit.reproduction and len(culprit.reproduction) < 3000
+
+
+def assert_reproduces(culprit, fault):
+    with faults(fault), pytest.raises(AssertionError, match="Not equal to tolerance"):
+        exec(culprit.reproduction, {})
+    with faults("noise"):
+        exec(culprit.reproduction, {})
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize(
+    ("kind", "fault"), [("GRU", "rnn_bias_dropped"), ("LSTM", "lstm_state_gradients_swapped")]
+)
+def test_a_recurrent_fault_is_reproduced(fixes_off, kind, fault):
+    k = keras()
+    x = k.Input((4, 3))
+    state = [k.layers.Dense(3)(x[:, 0]) for _ in range(2)] if kind == "LSTM" else None
+    y = getattr(k.layers, kind)(3, bias_initializer="random_normal")(x, initial_state=state)
+    with faults(fault):
+        culprits = check(k.Model(x, y)).culprits
+    assert culprits
+    for culprit in culprits:
+        assert_reproduces(culprit, fault)
+
+
+def test_a_reproduction_holds_the_real_inputs_only_if_random_ones_miss_the_fault(fixes_off):
+    k = keras()
+    model = k.Sequential([k.Input((40,)), k.layers.Activation("tanh")])
+    x = np.zeros((2, 40), "float32")
+    for largest, is_packed in (500, False), (44.001, True):  # The fault begins at 44.
+        x[0, :2] = largest, -43
+        with faults("tanh_nan"):
+            (culprit,) = check(model, x, steps=0).culprits
+        assert ("base64" in culprit.reproduction) == is_packed
+        assert_reproduces(culprit, "tanh_nan")
+
+
+def test_a_wrong_update_of_a_variable_is_reproduced(fixes_off):
+    with faults("scale:AssignSubVariableOp"):
+        (culprit,) = check(mlp()).culprits
+    assert "tf.Variable" in culprit.reproduction
+    assert_reproduces(culprit, "scale:AssignSubVariableOp")

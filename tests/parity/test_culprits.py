@@ -42,9 +42,7 @@ def run_script(path):
 
     try:
         runpy.run_path(path)
-    except SystemExit as stop:
-        return stop.code
-    except tf.errors.OpError:
+    except (AssertionError, tf.errors.OpError):
         return 1
     return 0
 

@@ -128,12 +128,11 @@ class Program:
 
     def implementations(self, api: str, prefix: str) -> list[str]:
         """The functions with this start of a name, among which TensorFlow picks for `api`."""
-        api_of = self._api_of if self._library else functions.api_of
         names = sorted(self._library or functions.names())
-        return [name for name in names if name.startswith(prefix) and api_of(name) == api]
+        return [name for name in names if name.startswith(prefix) and self._api_of(name) == api]
 
     def _api_of(self, name: str) -> str:
-        return self.body(name).attr("api_implements")
+        return self.body(name).attr("api_implements") if self._library else functions.api_of(name)
 
     def walk(self, body: Body | None = None, caller: str = "") -> Iterator[tuple[str, Node]]:
         """Every node, those of the callees included, with its name once all are inlined."""

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import zlib
-from typing import Any
 
 import numpy as np
 
-from tfmetal_compat.parity.spec import FLOATS, Call, Case, Input, Marker, Named
+from tfmetal_compat.parity.spec import FLOATS, Call, Case, Constant, Input, Marker, Named, Output
 
 UPSTREAM = "upstream"
 INTEGER_SCALE = 8  # Spreads values that were meant for floats over the integers.
@@ -56,12 +55,16 @@ def source(case: Case) -> str:
 
 
 def _call(case: Case, call: Call, position: int) -> str:
-    def spell(value: Any) -> str:
+    def spell(value: object) -> str:
         if isinstance(value, Named):
             is_handle = case.inputs[value.name].holder == "variable" and not case.function
             return value.name + ".handle" * is_handle
         if isinstance(value, Marker):
             return "dtype" if value is Marker.DTYPE else f"y{position - 1}[0]"
+        if isinstance(value, Output):
+            return f"y{value.call}[{value.index}]"
+        if isinstance(value, Constant):
+            return f"tf.constant({value.items}, {value.dtype!r}, {value.shape})"
         return f"[{', '.join(map(spell, value))}]" if isinstance(value, list) else repr(value)
 
     arguments = [f"{name}={spell(value)}" for name, value in call.arguments.items()]

@@ -6,12 +6,25 @@ import inspect
 import textwrap
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-from tfmetal_compat.parity import distributions, program, values
+from tfmetal_compat._core.comparison import FORMATS
+from tfmetal_compat.parity import distributions, program
 from tfmetal_compat.parity.jobs import Finding, Job
 from tfmetal_compat.parity.spec import Case, Input
 
+_HEAD = """\
+# Written by the parity checker. It fails where the GPU has this fault:
+#
+{about}
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+{fixes}
+assert tf.config.list_physical_devices("GPU"), "TensorFlow sees no GPU"
+ops, dtype, on_host = tf.raw_ops, {dtype!r}, False
+nan, inf = np.nan, np.inf
+"""
 _RUN = """\
 def run(device):
     with tf.device("/device:CPU:0"):
@@ -20,12 +33,21 @@ def run(device):
         step = {step}
         return [{{k: v.numpy() for k, v in step(**inputs).items()}} for _ in range({calls})]
 """
-_COMPARE = """\
+_COMPARE_ONE = """\
 gpu = float(run("/device:GPU:0")[-1][{output!r}][{index}])
 {right}
 print("{output} at {index}: GPU", gpu, " right", right)
-agrees = gpu == right or abs(gpu - right) <= {allowed:.3g} or np.isnan([gpu, right]).all()
-raise SystemExit(0 if agrees else 1)
+np.testing.assert_allclose(gpu, right, rtol=0, atol={allowed:.3g})
+"""
+_COMPARE_ALL = """\
+gpu = run("/device:GPU:0")[-1]
+on_host = True
+for name, cpu in run("/device:CPU:0")[-1].items():
+    wide = complex if cpu.dtype.kind == "c" else float
+    found, right = gpu[name].astype(wide), cpu.astype(wide)
+    size = np.abs(right[np.isfinite(right)]).sum() / max(right.size, 1)
+    np.testing.assert_allclose(found, right, {tolerance:g}, {tolerance:g} * size, err_msg=name)
+print("The GPU is right.")
 """
 _DRAW = """\
 calls = [
@@ -33,8 +55,8 @@ calls = [
     for found in run("/device:GPU:0")
 ]
 problem = {check}(calls, {law!r})
-print(problem or "The numbers look right.")
-raise SystemExit(1 if problem else 0)
+assert not problem, problem
+print("The numbers look right.")
 """
 _SURVIVE = """\
 print({{name: array.shape for name, array in run("/device:GPU:0")[-1].items()}})
@@ -50,11 +72,12 @@ def script(finding: Finding, with_fixes: bool = False) -> str:
         )
     job, case = finding.job, finding.job.case
     about = f"{job.name}: {finding.result.message}".replace("\\", "/")
-    imports = ["from typing import Any\n", "import numpy as np", "import tensorflow as tf"]
-    imports += ["import tfmetal_compat"] * with_fixes
     parts = [
-        "\n".join([*(f"# {line}" for line in textwrap.wrap(about, 96)), *imports]),
-        f"ops, dtype, on_host = tf.raw_ops, {job.dtype!r}, False",
+        _HEAD.format(
+            about="\n".join(f"# {line}" for line in textwrap.wrap(about, 96)),
+            fixes="import tfmetal_compat\n" if with_fixes else "",
+            dtype=job.dtype,
+        ),
         *map(inspect.getsource, _helpers(finding)),
         program.source(case),
         _arrays(job, finding.upstream_shape),
@@ -66,9 +89,9 @@ def script(finding: Finding, with_fixes: bool = False) -> str:
 
 def _helpers(finding: Finding) -> list[Callable[..., object]]:
     case = finding.job.case
-    used: list[Any] = [item.make for item in case.inputs.values()]
+    used: list[Callable[..., object] | None] = [item.make for item in case.inputs.values()]
     used += [program.narrow, case.function, finding.random_check]
-    used += [program.upstream] * case.gradient
+    used.append(program.upstream if case.gradient else None)
     return [function for function in dict.fromkeys(used) if function]
 
 
@@ -79,8 +102,6 @@ def _arrays(job: Job, upstream_shape: tuple[int, ...]) -> str:
         lines.append(f"arrays[{name!r}] = narrow({_making(item, job.dtype)}, {dtype})")
     if job.case.gradient:
         lines.append(f"arrays[{program.UPSTREAM!r}] = upstream({upstream_shape})")
-    if any(item.make is values.given for item in job.case.inputs.values()):
-        lines.insert(0, "nan, inf = np.nan, np.inf")
     return "\n".join(lines)
 
 
@@ -103,16 +124,21 @@ def _verdict(finding: Finding) -> str:
         dtype = "float32" if "float" in job.dtype else job.dtype
         check, law = finding.random_check.__name__, distributions.law_of(job)
         return _DRAW.format(dtype=dtype, check=check, law=law)
-    if worst is None:
-        return _SURVIVE.format()
-    right = f'right = float(run("/device:CPU:0")[-1][{worst.output!r}][{worst.index}])'
-    if not _cpu_runs_it(job.case):
-        right = f'right = float("{float(worst.reference)}")  # What the CPU gives in float64.'
-    return _COMPARE.format(
-        output=worst.output, index=worst.index, right=right, allowed=worst.allowed
+    if worst is not None and not isinstance(worst.reference, str):  # Complex ones are text.
+        right = f'right = float(run("/device:CPU:0")[-1][{worst.output!r}][{worst.index}])'
+        if job.case.function or not _cpu_has_kernels(job.case):
+            right = f'right = float("{float(worst.reference)}")  # What the CPU gives in float64.'
+        return _COMPARE_ONE.format(
+            output=worst.output, index=worst.index, right=right, allowed=worst.allowed
+        )
+    if finding.result.status == "mismatch" and _cpu_has_kernels(job.case):
+        epsilon = FORMATS[job.dtype].epsilon if job.dtype in FORMATS else 0
+        return _COMPARE_ALL.format(tolerance=max(1e-4, 4 * epsilon))
+    return _SURVIVE.format()
+
+
+def _cpu_has_kernels(case: Case) -> bool:
+    return not any(
+        call.op.startswith("CudnnRNN") or call.arguments.get("data_format", "").startswith("NC")
+        for call in case.calls
     )
-
-
-def _cpu_runs_it(case: Case) -> bool:
-    layouts = [call.arguments.get("data_format", "") for call in case.calls]
-    return case.function is None and not any(layout.startswith("NC") for layout in layouts)

@@ -50,12 +50,30 @@ class Input:
     dtype: str | None = None  # None is the dtype of the run.
     holder: Literal["tensor", "variable", "ref"] = "tensor"
     source: str | None = None  # An earlier input that `make` gets in place of `rng`.
+    name: str = ""  # Inputs that share a name are one tensor.
+
+
+@dataclass(frozen=True)
+class Output:
+    """An output of an earlier call."""
+
+    call: int
+    index: int
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A tensor whose value the graph's optimizer knows."""
+
+    items: Sequence[object]
+    dtype: str
+    shape: Shape
 
 
 @dataclass(frozen=True)
 class Call:
     op: str
-    arguments: Arguments  # Inputs, lists of them, markers and constants.
+    arguments: Arguments  # Tensors, lists of them, markers and attributes.
 
 
 @dataclass(frozen=True)
@@ -93,11 +111,12 @@ class Case:
         inputs: dict[str, Input] = {}
 
         def bind(name: str, value: object) -> object:
-            if isinstance(value, list) and value and isinstance(value[0], Input):
+            if isinstance(value, list):
                 return [bind(f"{name}_{i}", item) for i, item in enumerate(value)]
             if not isinstance(value, Input):
                 return value
-            while name in inputs:
+            name = value.name or name
+            while name in inputs and not value.name:
                 name += "_"
             inputs[name] = value
             return Named(name)

@@ -57,6 +57,13 @@ def given(rng, shape, values):
     return np.array(values).reshape(shape)
 
 
+def packed(rng, shape, text):
+    import base64
+    import io
+
+    return np.load(io.BytesIO(base64.b64decode(text)))["arr_0"]
+
+
 def max_pooled(x, shape, ksize, strides):
     pads = [
         max((out - 1) * stride + window - size, 0)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfmetal_compat._core.comparison import FORMATS
 from tfmetal_compat.graph import replay
 from tfmetal_compat.graph.programs import Node, Program
 from tfmetal_compat.models.interpreter import Interpreter
@@ -92,6 +93,14 @@ class Group:
     @property
     def tensors(self) -> list[tf.Tensor]:
         return [item.value if isinstance(item, Stored) else item for item in self.arguments]
+
+    @property
+    def dtype(self) -> str:
+        """The coarsest of its floating types."""
+        dtypes = [slot.dtype for node, _ in self.members for slot in node.output_slots()]
+        dtypes += [tensor.dtype for tensor in self.tensors]
+        names = [dtype.real_dtype.name for dtype in dtypes if dtype.real_dtype.name in FORMATS]
+        return max(names, key=lambda name: FORMATS[name].epsilon, default="float32")
 
     @property
     def label(self) -> LayerName:

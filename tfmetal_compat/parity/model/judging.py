@@ -92,7 +92,7 @@ def judge(group: Group, device: Sequence[tf.Tensor], cpu: Sequence[tf.Tensor]) -
     distance = max(map(distance_from_cpu, device, cpu), default=0.0)
     if distance <= _CLOSE:
         return Comparison(distance)
-    dtype = _coarsest(group)
+    dtype = group.dtype
     reference, precise = _reference(group, cpu)
     several = len(group.ops) > 1 or group.ops[-1] in CALLS or "RNN" in group.ops[-1]
     slack = _SEVERAL_OPS if several or not precise else 1.0
@@ -126,15 +126,6 @@ def distance_from_cpu(device: tf.Tensor, cpu: tf.Tensor) -> float:
         size += size.mean() * number.term_ulps / number.own_ulps + number.smallest
         share = float(np.max(np.abs(device - cpu) / size)) / (number.own_ulps * number.epsilon)
     return share if np.isfinite(share) and np.isfinite(size[0]) else np.inf
-
-
-def _coarsest(group: Group) -> str:
-    dtypes = [slot.dtype for node, _ in group.members for slot in node.output_slots()]
-    dtypes += [tensor.dtype for tensor in group.tensors]
-    names = [
-        dtype.real_dtype.name for dtype in dtypes if dtype.real_dtype.name in comparison.FORMATS
-    ]
-    return max(names, key=lambda name: comparison.FORMATS[name].epsilon, default="float32")
 
 
 def _widened(group: Group) -> Group:

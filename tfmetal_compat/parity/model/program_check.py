@@ -16,7 +16,8 @@ from tfmetal_compat.models import randomness
 from tfmetal_compat.models.interpreter import Interpreter
 from tfmetal_compat.models.layer_names import LayerNames
 from tfmetal_compat.models.variables import Variables, to_host
-from tfmetal_compat.parity.model import judging, placement, reproduction, results, summary
+from tfmetal_compat.parity import reproduction
+from tfmetal_compat.parity.model import group_cases, judging, placement, results, summary
 from tfmetal_compat.parity.model.findings import Findings
 from tfmetal_compat.parity.model.judging import Comparer, Judgement
 from tfmetal_compat.parity.model.op_walk import OpWalk
@@ -144,7 +145,8 @@ class ProgramCheck:
         for ops, cases in self.findings.evidence.items():
             if ops not in self._scripts:
                 first = next(iter(cases.values()))
-                self._scripts[ops] = reproduction.script(first, self.comparer, self._with_fixes)
+                found = group_cases.finding(first.group, first.verdict, self.comparer)
+                self._scripts[ops] = reproduction.script(found, self._with_fixes) if found else ""
         if self.findings.only_nan:
             report.unchecked.append(
                 f"Every value is NaN in {summary.some(list(self.findings.only_nan))}, on the CPU "

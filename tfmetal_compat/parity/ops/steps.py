@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
 
 import tensorflow as tf
 
 from tfmetal_compat.graph import devices
+from tfmetal_compat.graph.programs import Node, Traced
 from tfmetal_compat.graph.recording import PLUMBING
 from tfmetal_compat.lowering import cpu_ops
-from tfmetal_compat.parity import values
+from tfmetal_compat.parity import node_calls
 from tfmetal_compat.parity.jobs import Job
 from tfmetal_compat.parity.ops import execution
-from tfmetal_compat.parity.spec import FLOATS, Arguments, Call, Case, Input
-
-if TYPE_CHECKING:
-    from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tfmetal_compat.parity.spec import FLOATS, Case
 
 # Their later outputs are in a form that each device chooses for itself.
 _SHARED_OUTPUTS = {"FusedBatchNormV3": 1, "FusedBatchNormGradV3": 3}
@@ -31,75 +28,47 @@ def ops_in(job: Job, inputs: execution.Arrays) -> set[str]:
 
 def take_apart(job: Job, inputs: execution.Arrays) -> list[Job]:
     """Ops on variables are left out, as is whatever the CPU cannot run."""
-    function = execution.graph_of(job, inputs)
+    body = Traced(execution.graph_of(job, inputs)).main
     steps = []
     with tf.device(devices.CPU):
-        known = {
-            tensor.name: tf.constant(array)
-            for tensor, array in zip(function.inputs, inputs.values())
-        }
-        for node in function.graph.get_operations():
-            if node.type == "Placeholder" or any(t.name not in known for t in node.inputs):
+        known = {(name, 0): tf.constant(x) for name, x in zip(body.arguments, inputs.values())}
+        for node in body.nodes:
+            if any(ref not in known for ref in node.inputs):
                 continue
+            tensors = [known[ref] for ref in node.inputs]
             with contextlib.suppress(*execution.REFUSALS, AttributeError):
-                tensors, attributes = _tensors(node, known), _attributes(node)
-                results = _evaluate(node, tensors, attributes, known)
-                known.update(zip((tensor.name for tensor in node.outputs), results))
-                if _is_portable(node):
-                    steps.append(_as_job(job, node, tensors, attributes))
+                for index, result in enumerate(_evaluate(node, tensors)):
+                    known[node.name, index] = result
+                if _is_portable(node, tensors):
+                    steps.append(_as_job(job, node, tensors))
     return steps
 
 
-def _evaluate(
-    node: NodeDef, tensors: Arguments, attributes: Arguments, known: Arguments
-) -> list[tf.Tensor]:
+def _evaluate(node: Node, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     if node.type == "Const":
-        return [tf.constant(tf.make_ndarray(node.get_attr("value")))]
+        return [tf.constant(tf.make_ndarray(node.attr("value")))]
     if node.type == "ReadVariableOp":  # What is known for a handle is the variable's first value.
-        return [known[node.inputs[0].name]]
-    return tf.nest.flatten(cpu_ops.call(node.type, **tensors, **attributes))
+        return tensors
+    return tf.nest.flatten(cpu_ops.call(node.type, **node_calls.call_of(node, tensors).arguments))
 
 
-def _is_portable(node: NodeDef) -> bool:
-    dtypes = {tensor.dtype.name for tensor in node.inputs}
-    saved = node.type == "FusedBatchNormGradV3" and node.get_attr("is_training")
-    return node.type not in PLUMBING and not saved and not dtypes.isdisjoint(FLOATS)
+def _is_portable(node: Node, tensors: list[tf.Tensor]) -> bool:
+    has_floats = any(tensor.dtype.name in FLOATS for tensor in tensors)
+    saved = node.type == "FusedBatchNormGradV3" and node.attr("is_training")
+    return node.type not in PLUMBING and not saved and has_floats
 
 
-def _tensors(node: NodeDef, known: Arguments) -> Arguments:
-    parameters = list(inspect.signature(getattr(tf.raw_ops, node.type)).parameters)
-    given = iter(known[tensor.name] for tensor in node.inputs)
-    found = {}
-    for name, argument in zip(parameters, node.op_def.input_arg):
-        count = argument.number_attr and node.get_attr(argument.number_attr)
-        found[name] = [next(given) for _ in range(count)] if count else next(given)
-    return found
+def _as_job(job: Job, node: Node, tensors: list[tf.Tensor]) -> Job:
+    def as_input(tensor: tf.Tensor) -> object:
+        if tensor.dtype == tf.int32:
+            return tensor.numpy().tolist()
+        item = node_calls.literal(tensor.numpy())
+        return replace(item, dtype=None) if item.dtype == job.dtype else item
 
-
-def _attributes(node: NodeDef) -> Arguments:
-    def plain(value: Any) -> object:
-        if isinstance(value, tf.DType):
-            return value.name
-        return value.decode() if isinstance(value, bytes) else value
-
-    parameters = inspect.signature(getattr(tf.raw_ops, node.type)).parameters
-    names = [attribute.name for attribute in node.op_def.attr if attribute.name in parameters]
-    return {name: plain(node.get_attr(name)) for name in names}
-
-
-def _as_job(job: Job, node: NodeDef, tensors: Arguments, attributes: Arguments) -> Job:
-    def as_input(tensor: tf.Tensor) -> Input:
-        array, dtype = tensor.numpy(), tensor.dtype.name
-        if dtype == "int32":
-            return array.tolist()
-        items = (array.astype("float64") if dtype in FLOATS else array).ravel().tolist()
-        return Input(values.given, array.shape, (items,), None if dtype == job.dtype else dtype)
-
-    call = Call(node.type, {**tf.nest.map_structure(as_input, tensors), **attributes})
     case = Case(
         f"{job.case.name}/step {node.name.replace('/', '.')}",
         (node.type,),
-        (call,),
+        (node_calls.call_of(node, [as_input(tensor) for tensor in tensors]),),
         rounding="typical",
         slack=2.0,
         outputs=_SHARED_OUTPUTS.get(node.type),
