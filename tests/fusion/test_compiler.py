@@ -38,6 +38,18 @@ def test_a_gradient_fuses_although_the_batch_size_is_unknown():
     assert len(planned(slope, (2, 3))[0]) == 1
 
 
+def test_a_result_that_is_needed_sooner_does_not_split_a_group():
+    import tensorflow as tf
+
+    def function(x, w):
+        shared = tf.exp(-x)
+        return [(shared * x) @ w, tf.tanh(shared + x)]
+
+    groups, kernels = planned(function, (2, 3), (3, 3))
+    assert groups == [["Neg", "Exp", "Mul", "AddV2", "Tanh"]]
+    assert [len(launch.outputs) for launch in kernels] == [2]
+
+
 def test_only_short_rows_are_summed_in_a_kernel():
     import tensorflow as tf
 

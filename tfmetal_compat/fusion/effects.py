@@ -55,7 +55,8 @@ class Effects:
         """The outputs of a step on variables, if it need not run."""
         handle, *rest = step.inputs
         variable = self._variables[handle]
-        if not (variable.on_gpu and step.on_gpu):
+        step.on_gpu &= variable.on_gpu  # It runs where its variable is.
+        if not step.on_gpu:
             return None
         if step.type == "ReadVariableOp" and step.attr("dtype") == variable.dtype:
             return [self._read(handle, step)]

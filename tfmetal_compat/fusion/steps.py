@@ -125,11 +125,11 @@ class Graph:
     def write_into(self, definition: FunctionDef) -> None:
         """Replaces its body by the steps that the results and the effects need."""
         effects = list(dict.fromkeys(step.successor or step for step in self.effects))
-        writes = [step for step in effects if step.type == "AssignVariableOp"]
+        writes = dict.fromkeys(s for s in effects if s.type == "AssignVariableOp" and s.on_gpu)
         if len(writes) > 1:  # A caller on another device then waits for one signal, not for each.
-            effects = [step for step in effects if step.type != "AssignVariableOp"]
+            effects = [step for step in effects if step not in writes]
             effects.append(self.new_step("NoOp", []))
-            effects[-1].after = writes
+            effects[-1].after = list(writes)
         roots = [value.step for value in self.results.values() if value.step is not None]
         live = list(ordering.in_order([*roots, *effects], Step.sources))
         names = {f"loc:@{step.node.name}".encode() for step in live}
