@@ -29,6 +29,19 @@ def test_it_loads_no_tensorflow_and_prints_nothing():
     assert all(fix["reason"] for fix in status["fixes"].values())
 
 
+@pytest.mark.no_tensorflow
+@pytest.mark.parametrize("imports", ["logging, tfmetal_compat", "tfmetal_compat, logging"])
+def test_a_script_can_take_over_the_logger(imports):
+    result = support.script(f"""
+        import sys, {imports}
+        logger = logging.getLogger("tfmetal_compat")
+        logger.handlers[:] = [logging.StreamHandler(sys.stdout)]
+        from tfmetal_compat._core import notices
+        notices.inform("hello")
+    """)
+    assert (result.stdout, result.stderr) == ("hello\n", "")
+
+
 @pytest.mark.matrix
 @pytest.mark.parametrize(
     "imports",

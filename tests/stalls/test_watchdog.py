@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tfmetal_compat
-from tfmetal_compat._core import notices
+from tfmetal_compat._core import log
 
 LIMIT = 0.15
 LONG = 1.0
@@ -21,11 +21,11 @@ def reports():
     found = []
     handler = logging.Handler(logging.ERROR)
     handler.emit = lambda record: found.append(record.getMessage())
-    notices.logger.addHandler(handler)
+    log.logger.addHandler(handler)
     try:
         yield found
     finally:
-        notices.logger.removeHandler(handler)
+        log.logger.removeHandler(handler)
 
 
 def fit(*callbacks, **options):

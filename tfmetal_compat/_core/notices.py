@@ -1,37 +1,22 @@
 """What the import says to the user: short lines on standard error, each at most once."""
 
-import logging
-import sys
+import importlib
+from types import ModuleType
 
-logger = logging.getLogger("tfmetal_compat")
+from tfmetal_compat._core import import_hooks
+
 _said: dict[str, object] = {}
 
 
-class _StandardError(logging.Handler):
-    """Looks up sys.stderr at each record, since notebooks and test runners replace it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            if sys.stderr is not None:
-                sys.stderr.write(f"tfmetal-compat: {record.getMessage()}\n")
-                sys.stderr.flush()
-        except (OSError, ValueError):  # A closed stream must not stop the user's script.
-            pass
-
-
-logger.addHandler(_StandardError())
-logger.propagate = False
-if logger.level == logging.NOTSET:
-    logger.setLevel(logging.INFO)
-
-
 def inform(message: str, topic: str = "") -> None:
-    _say_once(logging.INFO, message, topic or message)
+    if _is_new(topic or message):
+        _log().logger.info(message)
 
 
 def warn(message: str, topic: str = "") -> None:
     """Warns once for each `topic`, which is the message itself by default."""
-    _say_once(logging.WARNING, f"warning: {message}", topic or message)
+    if _is_new(topic or message):
+        _log().logger.warning(f"warning: {message}")
 
 
 def forget() -> None:
@@ -39,7 +24,17 @@ def forget() -> None:
     _said.clear()
 
 
-def _say_once(level: int, message: str, topic: str) -> None:
+def _is_new(topic: str) -> bool:
     token = object()
-    if _said.setdefault(topic, token) is token:
-        logger.log(level, message)
+    return _said.setdefault(topic, token) is token
+
+
+def _log() -> ModuleType:
+    return importlib.import_module(f"{__package__}.log")
+
+
+# `logging` would be a quarter of our import's time. This way a script still finds the logger ready.
+if import_hooks.loaded("logging"):
+    _log()
+else:
+    import_hooks.after_import("logging", _log)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from tfmetal_compat._core import notices
+from tfmetal_compat._core import log
 from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.errors import one_line
 from tfmetal_compat.fixes import shim
@@ -76,7 +76,7 @@ class Sampler(Follower):
         self.stop()
         self._source_patches.undo()
         report = self._save()
-        notices.logger.disabled = True  # The script has not asked for the fixes.
+        log.logger.disabled = True  # The script has not asked for the fixes.
         with contextlib.suppress(Exception), functions.unobserved():
             self._checker.try_the_fixes(report)
             self._outbox.put_report(report)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 
-from tfmetal_compat._core import notices
+from tfmetal_compat._core import log
 from tfmetal_compat.runner.stalls import memory, stacks
 
 MIN_SECONDS = 30.0
@@ -158,7 +158,7 @@ class Monitor:
             return
         cause.reported = True
         ends = self._end_process or supervisor is not None
-        notices.logger.error(
+        log.logger.error(
             f"stalled: {summary}.\n"
             f"Last finished step: {self._last_done}\n"
             f"Memory: {self._memory.describe(self._steps_done)}\n"
