@@ -130,9 +130,11 @@ def test_bad_usage(arguments, message):
 def test_the_doctor_learns_which_reported_faults_are_there():
     planted = {"tanh_nan", "matmul_late", "fused_relu_dropped"}
     found = reported.find_faults(support.simulated(sorted(planted)))
-    assert {name: finding.status for name, finding in found.items()} == {
-        name: "present" if name in planted else "absent" for name in reported.KNOWN
-    }
+    expected = {name: "present" if name in planted else "absent" for name in reported.KNOWN}
+    expected["fused_dtype_collision"] = (
+        "unchecked"  # The late fault of MatMul makes its case wrong.
+    )
+    assert {name: finding.status for name, finding in found.items()} == expected
 
 
 @pytest.mark.slow

@@ -84,7 +84,9 @@ def find_faults(
         tried = [f for f in investigation.findings if f.job.case.fault == name]
         own = [f for f in tried if f.blamed == f.job.case.ops]
         if own and KNOWN[name].aborts and all(f.result.status == "mismatch" for f in own):
-            found[name] = Presence("absent", "It does not abort, but another fault spoils it.")
+            found[name] = Presence(
+                "unchecked", "Its case does not abort, but another fault makes it wrong."
+            )
         elif own:
             found[name] = Presence("present", f"{own[0].result.case}: {own[0].result.message}")
         elif tried and all(f.result.status in ("pass", "cpu") for f in tried):
