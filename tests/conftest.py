@@ -26,8 +26,11 @@ from tests import support
 from tests.simulator.helpers import TRACE
 from tfmetal_compat._core import settings
 from tfmetal_compat._process import workers
+from tfmetal_compat.simulator.faults import DEFAULT_FAULTS
 
 _RELEASES = ("1.2.0", "1.1.0")
+# With that one, a test that trains Keras 2's Adam without the import would abort the next one.
+_SHARED_FAULTS = sorted(set(DEFAULT_FAULTS) - {"second_adam_abort"})
 _MAX_WORKERS = 3
 _workers = {}
 _traces = []
@@ -134,7 +137,10 @@ def _worker_for(release, options):
     key = repr([release, sorted(options.items())])
     worker = _workers.pop(key, None)
     if worker is None:
-        env = support.emulated(release, **options) if release else support.simulated(**options)
+        if release:
+            env = support.emulated(release, **options)
+        else:
+            env = support.simulated(**{"faults": _SHARED_FAULTS, **options})
         _traces.append(tempfile.NamedTemporaryFile())  # noqa: SIM115
         worker = workers.Worker({**env, TRACE: _traces[-1].name})
     _workers[key] = worker

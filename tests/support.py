@@ -71,6 +71,8 @@ def cli(*arguments, **options):
 
 def run_test(module, name, parameters, tmp_path):
     """Runs a `device` test in the child. Returns the reason if it skipped itself."""
+    import tensorflow  # noqa: F401  # First, as in a script: our runtime loads when it does.
+
     from tfmetal_compat.runtime import streams
 
     function = getattr(importlib.import_module(module), name)

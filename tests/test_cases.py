@@ -8,7 +8,6 @@ import pytest
 
 import tfmetal_compat
 from tests import support
-from tfmetal_compat.simulator import DEFAULT_FAULTS
 
 CASES = support.ROOT / "tests" / "cases"
 # Script -> whether a Keras of this version is affected.
@@ -55,8 +54,7 @@ def test_every_reported_script_is_listed():
 
 
 @pytest.mark.matrix
-# These share a process, in which Keras 2's second Adam would abort.
-@pytest.mark.device(faults=sorted(set(DEFAULT_FAULTS) - {"second_adam_abort"}))
+@pytest.mark.device
 @pytest.mark.apple
 @pytest.mark.parametrize("name", REPORTED)
 def test_a_reported_failure(fixes_off, name):

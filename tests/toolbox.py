@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfmetal_compat
-from tfmetal_compat._core import notices
+from tfmetal_compat._core import log, notices
 from tfmetal_compat.fixes import shim
 from tfmetal_compat.install import keras_modules
 
@@ -86,8 +86,8 @@ def warnings_given():
     handler = logging.Handler(logging.WARNING)
     handler.emit = lambda record: warnings.append(record.getMessage())
     notices.forget()
-    notices.logger.addHandler(handler)
+    log.logger.addHandler(handler)
     try:
         yield warnings
     finally:
-        notices.logger.removeHandler(handler)
+        log.logger.removeHandler(handler)
