@@ -34,7 +34,8 @@ def test_the_sine_fit_bends_on_our_kernels(tmp_path):
     assert result.returncode == 0, result.stderr
     launches = trace.read_text().split()
     assert launches.count("TfMetalCompatReluGrad") >= 4 * 40  # Batches and epochs.
-    assert not {"Relu", "ReluGrad"} & set(launches)  # The others are inside generated kernels.
+    assert "ReluGrad" not in launches
+    assert launches.count("Relu") == 2  # Those of the script's eager call.
 
 
 @pytest.mark.parametrize(
