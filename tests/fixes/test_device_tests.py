@@ -65,3 +65,25 @@ def test_a_verdict_lasts_until_tensorflows_build_changes(tmp_path, monkeypatch):
 def test_what_fell_back_to_the_cpu_does_not_pass(tmp_path, monkeypatch):
     verdict = verdict_of_a_new_process(tmp_path, monkeypatch, "Lgamma")
     assert verdict.problem("it") == "Lgamma did not run on the GPU"
+
+
+def checks_of_a_graph():
+    import tensorflow as tf
+
+    from tfmetal_compat.fixes.device_checks import Check, tensor
+
+    def chain(x):
+        for _ in range(8):  # XLA leaves small clusters alone.
+            x = tf.tanh(x) + x
+        return x
+
+    x = tensor([1, 2], "float32")
+    yield Check("it", "a graph", lambda: tf.function(chain)(x), lambda: chain(x), ["Tanh"])
+
+
+def test_the_users_wish_for_xla_spoils_no_verdict(tmp_path, monkeypatch):
+    monkeypatch.setenv(settings.CACHE, str(tmp_path))
+    monkeypatch.setenv("TF_XLA_FLAGS", "--tf_xla_auto_jit=2")
+    monkeypatch.setenv("TF_FUNCTION_JIT_COMPILE_DEFAULT", "1")
+    test = device_tests.DeviceTest("graph", f"{__name__}:checks_of_a_graph", (), "testing")
+    assert test.verdict().passed("it"), test.verdict()

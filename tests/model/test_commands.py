@@ -47,7 +47,8 @@ def test_every_report_names_the_layer_as_text(model, tmp_path):
     parser.feed(paths["html"].read_text())
     assert "circle" in tags and "img" not in tags
     (script,) = tmp_path.glob("*.py")
-    assert f"LAYER = {NAME!a}" in script.read_text()
+    (comment,) = (line for line in script.read_text().splitlines() if "<img src=x" in line)
+    assert comment.startswith("# ") and "\x1b" not in script.read_text()
 
 
 def test_fix_records_the_op_and_checks_again(model, tmp_path):

@@ -30,6 +30,8 @@ _AT_ONCE, _SOON, _TOMORROW = 0, 1, 3
 _MOST_CRASHES = 3
 _IN_TEST = "_TFMETAL_COMPAT_IN_DEVICE_TEST"
 _CHILD = "tfmetal_compat.fixes.device_checks"
+# The simulator's trace is of the user's work, and XLA would fail a check whose route is right.
+_NOT_INHERITED = ("TFMETAL_COMPAT_SIM_TRACE", "TF_XLA_FLAGS", "TF_FUNCTION_JIT_COMPILE_DEFAULT")
 # Memory ran out, someone ended the child, or Metal dropped its work: no route is to blame.
 _PASSING_TROUBLE = re.compile("SIGKILL|SIGTERM|SIGINT|Exhausted|MemoryError|command buffer exited")
 _LAST_WORDS = re.compile("^.*(METAL device:|failed assertion|uncaught exception).*$", re.MULTILINE)
@@ -128,7 +130,7 @@ class _Run:
 
     def verdict(self) -> Verdict:
         env = {**environments.for_child(fixes=False), _IN_TEST: "1", settings.TURN_OFF_PASS: "1"}
-        env.pop("TFMETAL_COMPAT_SIM_TRACE", None)  # The simulator's trace is of the user's work.
+        env = {name: value for name, value in env.items() if name not in _NOT_INHERITED}
         with workers.Worker(env, workers.Startup(f"{_CHILD}:start")) as worker:
             for _ in range(_MOST_CRASHES):
                 if self._ends(worker):
