@@ -50,8 +50,8 @@ def install_tensorflow(session: nox.Session, row: Row) -> None:
     requirements = ["tensorflow-cpu" if on_x86_linux else "tensorflow"]
     if row.tensorflow:
         requirements[0] += f"=={row.tensorflow}"
-    if row.tensorflow.startswith("2.11."):
-        requirements.append("numpy<2")  # It predates NumPy 2, and does not say so.
+    if row.numpy:
+        requirements.append(f"numpy{row.numpy}")
     if row.keras:
         requirements.append(f"keras=={row.keras}")
     session.install("--compile-bytecode", *requirements, *([] if row.tensorflow else ["--upgrade"]))

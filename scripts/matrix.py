@@ -19,6 +19,7 @@ class Row(NamedTuple):
     keras: str = ""  # A pinned Keras 3.
     tf_keras: str = ""  # Installed beside Keras 3.
     legacy_keras: bool = False  # Sets TF_USE_LEGACY_KERAS.
+    numpy: str = ""  # A limit that this TensorFlow needs and does not declare.
     in_ci: str = ""  # The tests that `.ci/run` has time for.
 
 
@@ -34,7 +35,7 @@ ALL, FIXES = "tests", "tests/fixes tests/test_cases.py"
 DEVELOPMENT = Row("2.18", "3.11", "2.18.1", tf_keras="2.18.0")
 
 ROWS = (
-    Row("2.11", "3.9", "2.11.1", in_ci=FIXES),
+    Row("2.11", "3.9", "2.11.1", numpy="<2", in_ci=FIXES),
     Row("2.12", "3.9", "2.12.1"),
     Row("2.13", "3.10", "2.13.1", in_ci="tests/fixes/test_adamw.py"),
     Row("2.14", "3.10", "2.14.1"),
@@ -44,7 +45,7 @@ ROWS = (
     DEVELOPMENT,
     Row("2.18-tf_keras", "3.11", "2.18.1", tf_keras="2.18.0", legacy_keras=True),
     Row("2.19", "3.12", "2.19.1"),
-    Row("newest", "3.12", "", in_ci=ALL),
+    Row("newest", "3.12", "", numpy="<2.6", in_ci=ALL),
     Row("no-tensorflow", "3.13", None, in_ci=ALL),
 )
 

@@ -150,6 +150,7 @@ def test_a_pasted_log_gets_its_own_cause_and_no_fix(log, name):
     ("text", "name"),
     [
         ("Illegal instruction: 4", "intel-python"),
+        ("'builtin_function_or_method' object has no attribute '_tf_api_names'", "numpy-2.6"),
         ("[mutex.cc : 452] RAW: Lock blocking 0x6000", "pyarrow"),
         ("No registered 'Qr' OpKernel for 'GPU' devices compatible with node", "no-kernel"),
         (

@@ -192,6 +192,12 @@ def test_numpy_2_is_rejected_by_a_tensorflow_that_predates_it(tmp_path):
     assert installs(judge(tmp_path)["numpy"].remedy) == ["numpy<2,>=1.23.5"]
 
 
+def test_numpy_2_6_is_rejected_by_a_tensorflow_that_declares_no_limit(tmp_path):
+    add_tensorflow(tmp_path, "2.22.1", "tensorflow", requires=["numpy>=1.26.0"])
+    add(tmp_path, "numpy", "2.6.0")
+    assert installs(judge(tmp_path)["numpy"].remedy) == ["numpy<2.6,>=1.26.0"]
+
+
 def test_markers_are_read_as_on_the_mac_and_for_its_python(tmp_path):
     requires = [
         'numpy <2.0.0,>=1.23.5 ; python_version <= "3.11" and platform_system == "Darwin"',

@@ -94,6 +94,12 @@ _IMPORTING = (
         pip_install(["numpy<2"]),
     ),
     Signature(
+        "numpy-2.6",
+        ("'builtin_function_or_method' object has no attribute '_tf_api_names'",),
+        "TensorFlow up to 2.22.1 cannot be imported with NumPy 2.6 or later.",
+        pip_install(["numpy<2.6"]),
+    ),
+    Signature(
         "legacy-keras",
         ("No module named 'tf_keras'", "do not have the tf_keras package installed"),
         "Keras 2 was asked for, by TF_USE_LEGACY_KERAS or by a library, and tf_keras is missing.",

@@ -22,7 +22,8 @@ _ON_A_MAC = {
 }
 _FIRST_WITHOUT_DISTUTILS = (2, 19)
 _CLASH = (2, 20), (21,)  # Of TensorFlow and pyarrow.
-_FIRST_FOR_NUMPY_2 = (2, 18)  # Older releases fail with it, though some declare no upper bound.
+# TensorFlow before this release fails with NumPy from that one on, whatever it declares.
+_NUMPY_LIMITS = {(2, 18): "2", (2, 22, 2): "2.6"}
 
 
 def tensorflow(subject: Subject) -> Diagnosis:
@@ -138,10 +139,10 @@ def _requirements(subject: Subject, tensorflow: Distribution) -> dict[str, Speci
             if requirement.marker is None or requirement.marker.evaluate(markers):
                 name = normalized(requirement.name)
                 found[name] = found.get(name, SpecifierSet()) & requirement.specifier
-    if () < tensorflow.release < _FIRST_FOR_NUMPY_2:
-        declared = found.setdefault("numpy", SpecifierSet())
-        if "2.0.0" in declared:
-            found["numpy"] = declared & "<2"
+    for release, limit in _NUMPY_LIMITS.items():
+        declared = found.get("numpy", SpecifierSet())
+        if () < tensorflow.release < release and limit in declared:
+            found["numpy"] = declared & f"<{limit}"
     return found
 
 
