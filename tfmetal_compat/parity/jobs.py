@@ -44,6 +44,13 @@ class Finding:
     after: Job | None = None  # That earlier job.
     blamed: tuple[str, ...] = ()  # The culprit's ops, once they are known.
 
+    @property
+    def blames_its_own_ops(self) -> bool:
+        """Which version of its op a layer calls depends on the release of Keras."""
+        case = self.job.case
+        versions = case.reaches if case.function else ()
+        return self.blamed == case.ops or any(self.blamed == (op,) for op in versions)
+
 
 @dataclass(frozen=True)
 class Device:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import textwrap
 from collections.abc import Callable
-from dataclasses import replace
 
 from tfmetal_compat._core.comparison import FORMATS
 from tfmetal_compat.parity import distributions, program
@@ -16,15 +15,14 @@ _HEAD = """\
 # Written by the parity checker. It fails where the GPU has this fault:
 #
 {about}
-from typing import Any
-
-import numpy as np
+{future}import numpy as np
 import tensorflow as tf
 {fixes}
 assert tf.config.list_physical_devices("GPU"), "TensorFlow sees no GPU"
 ops, dtype, on_host = tf.raw_ops, {dtype!r}, False
 nan, inf = np.nan, np.inf
 """
+_FUTURE = "from __future__ import annotations\n\n"  # For the helpers, on Python 3.9.
 _RUN = """\
 def run(device):
     with tf.device("/device:CPU:0"):
@@ -65,16 +63,19 @@ print({{name: array.shape for name, array in run("/device:GPU:0")[-1].items()}})
 
 def script(finding: Finding, with_fixes: bool = False) -> str:
     """It exits with 0 where the device is right, and otherwise fails as the case did."""
-    if finding.after is not None:
-        earlier = Finding(finding.after, finding.after.result("pass", message="this comes first"))
-        return (
-            script(earlier, with_fixes) + "\n\n" + script(replace(finding, after=None), with_fixes)
-        )
+    if finding.after is None:
+        return _script(finding, with_fixes, _FUTURE)
+    earlier = Finding(finding.after, finding.after.result("pass", message="this comes first"))
+    return script(earlier, with_fixes) + "\n\n" + _script(finding, with_fixes, "")
+
+
+def _script(finding: Finding, with_fixes: bool, future: str) -> str:
     job, case = finding.job, finding.job.case
     about = f"{job.name}: {finding.result.message}".replace("\\", "/")
     parts = [
         _HEAD.format(
             about="\n".join(f"# {line}" for line in textwrap.wrap(about, 96)),
+            future=future,
             fixes="import tfmetal_compat\n" if with_fixes else "",
             dtype=job.dtype,
         ),

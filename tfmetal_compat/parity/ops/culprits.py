@@ -52,7 +52,7 @@ def culprits_of(findings: Sequence[Finding], with_fixes: bool = False) -> list[C
 
 
 def _known_faults(failures: list[Finding]) -> list[str]:
-    own = (f.job.case for f in failures if f.job.case.ops == f.blamed)
+    own = (f.job.case for f in failures if f.blames_its_own_ops)
     return list(dict.fromkeys(case.fault for case in own if case.fault))
 
 
@@ -63,7 +63,7 @@ def _shortest_to_tell(failures: list[Finding]) -> Finding:
 
 
 def _is_direct(finding: Finding) -> bool:
-    return finding.job.case.ops == finding.blamed and not finding.job.case.gradient
+    return finding.blames_its_own_ops and not finding.job.case.gradient
 
 
 def _severity(finding: Finding) -> int:

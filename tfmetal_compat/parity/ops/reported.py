@@ -82,7 +82,7 @@ def find_faults(
     found = {}
     for name in (name for name in KNOWN if name in faults):
         tried = [f for f in investigation.findings if f.job.case.fault == name]
-        own = [f for f in tried if f.blamed == f.job.case.ops]
+        own = [f for f in tried if f.blames_its_own_ops]
         if own and KNOWN[name].aborts and all(f.result.status == "mismatch" for f in own):
             found[name] = Presence(
                 "unchecked", "Its case does not abort, but another fault makes it wrong."
