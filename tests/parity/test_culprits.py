@@ -3,6 +3,7 @@
 import pytest
 
 from tests import support
+from tfmetal_compat.parity import reproduction
 from tfmetal_compat.parity.jobs import Job
 from tfmetal_compat.parity.ops import culprits, selection
 from tfmetal_compat.parity.ops.cases import all_cases
@@ -160,3 +161,6 @@ def test_an_abort_after_another_case_is_that_pair_and_hides_nothing():
         found = runner.run(second)
     assert (found.result.status, found.pair.result.status) == ("mismatch", "crash")
     assert found.pair.after is first and f"only after {first.name}" in found.pair.result.message
+    both = reproduction.script(found.pair)
+    compile(both, "reproduction", "exec")
+    assert both.count("def compute(") == 2

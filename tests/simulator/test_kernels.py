@@ -182,8 +182,8 @@ def test_keras_models_train_as_on_the_cpu(fixes_off, kind):
         if kind in ("mlp", "cnn")
         else np.triu(np.arange(48).reshape(8, 6) % 8 + 1, -3)[:, ::-1]
     )
-    # As on a Mac, Keras 2.11's Adam needs XLA, and its legacy Adam cannot update an Embedding.
-    optimizer = keras.optimizers.legacy.SGD if tf.__version__ < "2.12" else lambda: "adam"
+    # Without the fixes, Keras 2's Adam needs XLA, and its legacy Adam cannot update an Embedding.
+    optimizer = (lambda: "adam") if hasattr(keras, "ops") else keras.optimizers.legacy.SGD
 
     def losses(device):
         with plain_cpu() if device == "CPU" else tf.device(device):

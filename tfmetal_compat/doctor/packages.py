@@ -139,10 +139,11 @@ def _requirements(subject: Subject, tensorflow: Distribution) -> dict[str, Speci
             if requirement.marker is None or requirement.marker.evaluate(markers):
                 name = normalized(requirement.name)
                 found[name] = found.get(name, SpecifierSet()) & requirement.specifier
+    if subject.inventory.find("numpy"):
+        found.setdefault("numpy", SpecifierSet())
     for release, limit in _NUMPY_LIMITS.items():
-        declared = found.get("numpy", SpecifierSet())
-        if () < tensorflow.release < release and limit in declared:
-            found["numpy"] = declared & f"<{limit}"
+        if () < tensorflow.release < release and limit in found.get("numpy", ()):
+            found["numpy"] &= f"<{limit}"
     return found
 
 
