@@ -117,6 +117,7 @@ def train(model, device, make_optimizer):
     [
         pytest.param("Adagrad", {}, "float32", marks=pytest.mark.matrix),
         pytest.param("Adam", {}, "float64", marks=pytest.mark.matrix),
+        ("Adam", {}, "float32"),
         ("Adamax", {}, "float32"),
         ("Adadelta", {"learning_rate": 1.0}, "float32"),
         ("Ftrl", {"learning_rate": 0.1}, "float32"),

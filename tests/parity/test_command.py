@@ -37,8 +37,10 @@ def test_quick_names_the_faults_of_the_plugin(tmp_path):
     assert all(culprit["cured"] for culprit in report["culprits"])
     named = {fault: culprit["ops"] for culprit in report["culprits"] for fault in culprit["faults"]}
     assert named["fused_relu_dropped"] == ["MatMul", "BiasAdd", "Relu"]
-    aborting = {"fused_dtype_collision", "second_adam_abort"}  # Only the full suite has these.
-    assert set(named) == set(simulator.DEFAULT_FAULTS).intersection(reported.KNOWN) - aborting
+    left_out = {"fused_dtype_collision", "second_adam_abort"}  # Only the full suite has these.
+    if report["environment"]["tensorflow"].startswith("2.19."):
+        left_out.add("generator_stale")  # On Linux it lets no plugin reach variables.
+    assert set(named) == set(simulator.DEFAULT_FAULTS).intersection(reported.KNOWN) - left_out
     assert (report["schema"], report["simulated"]) == (1, True)
     assert report["counts"]["pass"] > 300
     explained = {case for culprit in report["culprits"] for case in culprit["cases"]}
