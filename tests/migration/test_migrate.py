@@ -159,6 +159,7 @@ def test_labels_tell_how_it_was_trained_and_a_healthy_model_is_declined(fixes_of
     old, new = saved(model, tmp_path / "old.h5"), tmp_path / "new.h5"
     healthy = tfmetal_compat.migrate(old, new, x, on_cpu(old, x))
     assert "trained without the faults" in healthy.training and not new.exists()
+    assert "or learned the right network despite them" in healthy.training
     assert "trained with the faults" in tfmetal_compat.migrate(old, new, x, faulty).training
     wrong = tfmetal_compat.migrate(old, tmp_path / "other.h5", x, outputs=faulty + 1)
     assert "the outputs from the Mac" in wrong.problems[0] and not wrong.written

@@ -14,5 +14,10 @@ def judge(faulty_loss: float, right_loss: float) -> tuple[str, str]:
     )
     if not abs(faulty_loss - right_loss) > _CLEAR_SHARE * max(abs(faulty_loss), abs(right_loss)):
         return UNKNOWN, f"{said}, which does not tell how these weights were trained."
-    history = FAULTY if faulty_loss < right_loss else HEALTHY
-    return history, f"{said}: these weights were probably trained {history}."
+    if faulty_loss < right_loss:
+        return FAULTY, f"{said}: these weights were probably trained {FAULTY}."
+    # A lost ReLU still masks its gradient, so training can reach the right network all the same.
+    return HEALTHY, (
+        f"{said}: these weights were probably trained {HEALTHY}, "
+        "or learned the right network despite them."
+    )
