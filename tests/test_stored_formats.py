@@ -62,6 +62,8 @@ def test_a_model_with_its_legacy_adamw_goes_on_training(suffix):
 
     if not (tf.__version__[:4] in ("2.13", "2.14") or "tf_keras" in all_keras()):
         pytest.skip("It needs Keras 2.13 or later.")
+    if suffix == ".keras" and "tf_keras" not in all_keras():
+        pytest.skip("Keras 2.13 and 2.14 cannot read the weights of any .keras file from 2.15.")
     model = tf.keras.models.load_model(str(STORED / f"legacy_adamw{suffix}"))
     assert isinstance(model.optimizer, tfmetal_compat.LegacyAdamW)
     assert model.optimizer.get_config()["weight_decay"] == 0.125

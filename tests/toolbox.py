@@ -49,11 +49,18 @@ def stock_cpu():
 
 @contextlib.contextmanager
 def plain_cpu():
-    """As on a machine with no GPU: where it sees one, Keras 3 picks the fused recurrent op."""
+    """As on a machine that is no Mac and has no GPU.
+
+    Where it sees a GPU, Keras 3 picks the fused recurrent op.
+    On Apple silicon, Keras 2 swaps the optimizer for a legacy one, and drops options.
+    """
     with shim.fixes_off(), tf.device("/CPU:0"), pytest.MonkeyPatch.context() as patch:
         for keras in filter(keras_modules.is_keras3, [keras_modules.current()]):
             backend = keras_modules.source_module(keras, "backend.tensorflow.rnn")
             patch.setattr(backend, "_is_gpu_available", lambda: False)
+        for keras in filter(keras_modules.on_apple_silicon, keras_modules.loaded()):
+            optimizers = keras_modules.source_module(keras, "optimizers")
+            patch.setattr(optimizers, "is_arm_mac", lambda: False)
         yield
 
 

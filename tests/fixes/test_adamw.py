@@ -223,7 +223,7 @@ def test_launches_per_variable(package):
 def test_mixed_precision(package):
     import numpy as np
 
-    from tests.toolbox import stock_cpu
+    from tests.toolbox import plain_cpu
 
     keras = load(package)
     x = np.random.default_rng(0).normal(size=(32, 4)).astype("float32")
@@ -240,11 +240,7 @@ def test_mixed_precision(package):
 
     adamw = optimizer_class(keras, "AdamW")
     found = train(adamw(0.01, 0.5))
-    with stock_cpu(), pytest.MonkeyPatch.context() as patch:
-        source = tfmetal_compat.install.keras_modules.source_module(
-            importlib.import_module(package), "optimizers"
-        )
-        patch.setattr(source, "is_arm_mac", lambda: False, raising=False)
+    with plain_cpu():
         expected = train(adamw(0.01, 0.5, **({"jit_compile": False} if package in KERAS2 else {})))
     assert abs(expected - 0.1).max() > 0.05
     np.testing.assert_allclose(found, expected, atol=1e-3)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import os
 import sys
 from types import ModuleType
@@ -27,7 +27,8 @@ def current() -> ModuleType:
 
     That is tf_keras if TF_USE_LEGACY_KERAS asks for it or the script has imported it.
     """
-    legacy = os.environ.get(LEGACY) in LEGACY_SPELLINGS
+    # Before TensorFlow 2.15 nothing reads the variable, so a script works without tf_keras.
+    legacy = os.environ.get(LEGACY) in LEGACY_SPELLINGS and importlib.util.find_spec("tf_keras")
     return importlib.import_module("tf_keras" if legacy or "tf_keras" in sys.modules else "keras")
 
 
