@@ -41,7 +41,7 @@ ROWS = (
     Row("2.14", "3.10", "2.14.1"),
     Row("2.15", "3.11", "2.15.1", in_ci="tests/test_cases.py"),
     Row("2.16", "3.10", "2.16.2", keras="3.3.3"),
-    Row("2.17", "3.12", "2.17.1", keras="3.8.0", in_ci="tests/fixes/test_control_flow.py"),
+    Row("2.17", "3.12", "2.17.1", keras="3.8.0", in_ci="tests/fixes"),
     DEVELOPMENT,
     Row("2.18-tf_keras", "3.11", "2.18.1", tf_keras="2.18.0", legacy_keras=True),
     Row("2.19", "3.12", "2.19.1"),

@@ -73,6 +73,23 @@ def test_values_and_gradients_match_the_generic_cells(seed):
         compare(importlib.import_module(name), seed)
 
 
+@pytest.mark.matrix
+@pytest.mark.device
+def test_a_gru_returns_its_state_whole_where_keras_splits_it(fixes_off):
+    import tensorflow as tf
+
+    def shapes():
+        layer = tf.keras.layers.GRU(4, return_state=True)
+        return [tuple(part.shape) for part in layer(tf.ones((3, 6, 2)))]
+
+    raw = shapes()
+    if raw == [(3, 4), (3, 4)]:
+        pytest.skip("This Keras returns the state whole.")
+    assert raw == [(3, 4), (4,), (4,), (4,)]
+    tfmetal_compat.enable()
+    assert shapes() == [(3, 4), (3, 4)]
+
+
 @pytest.mark.device
 @pytest.mark.parametrize("seed", range(4))
 def test_the_cure_is_right_on_a_device_without_the_faults(seed):

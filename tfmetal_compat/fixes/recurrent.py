@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from types import ModuleType
+
+import tensorflow as tf
+
+from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.fixes.base import Hooks
+from tfmetal_compat.install import keras_modules
 from tfmetal_compat.lowering import recurrent
 from tfmetal_compat.runtime.rules import Decline, Op, Rule, RuleSet
 
@@ -34,4 +41,17 @@ def _is_served(op: Op) -> bool | Decline:
     return layers in (1, None) or Decline("it holds several layers")
 
 
-HOOKS = Hooks(rules=rules)
+def patch_keras(patches: Patches, keras: ModuleType) -> None:
+    """Before 3.12, Keras 3 gives the fused GRU's state bare, and then takes each row for a state."""
+
+    def list_state(
+        original: Callable[..., Sequence[tf.Tensor]], *given: object, **named: object
+    ) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
+        last, outputs, state = original(*given, **named)
+        return last, outputs, tf.nest.flatten(state)
+
+    if keras_modules.is_keras3(keras):
+        patches.wrap(keras_modules.source_module(keras, "backend"), "gru", list_state)
+
+
+HOOKS = Hooks(rules=rules, patch_keras=patch_keras)

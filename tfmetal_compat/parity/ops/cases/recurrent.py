@@ -87,12 +87,19 @@ def keras_layer(
     options = {"return_sequences": True, "return_state": True, "go_backwards": go_backwards}
     built, key = vars(keras_layer), f"{kind} {dtype} {on_host} {options}"  # It is traced twice.
     if key not in built:
+
+        class Fused(getattr(layers, kind)):  # type: ignore[misc]
+            def inner_loop(self, *given: object, **named: object) -> tuple[object, ...]:
+                # Before 3.12, Keras 3 gives a GRU's state bare, which is no fault of the device.
+                *outputs, state = super().inner_loop(*given, **named)
+                return (*outputs, tf.nest.flatten(state))
+
         with tf.init_scope(), tf.device("/device:CPU:0" if on_host else "/device:GPU:0"):
             if on_host:
                 cell = getattr(layers, f"{kind}Cell")(units, dtype=dtype)
                 built[key] = layers.RNN(cell, dtype=dtype, **options)
             else:
-                built[key] = getattr(layers, kind)(units, dtype=dtype, **options)
+                built[key] = Fused(units, dtype=dtype, **options)
             built[key].build((None, None, x.shape[2]))
     layer = built[key]
     weights = layer.trainable_weights
