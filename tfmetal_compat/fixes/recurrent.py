@@ -42,7 +42,7 @@ def _is_served(op: Op) -> bool | Decline:
 
 
 def patch_keras(patches: Patches, keras: ModuleType) -> None:
-    """Before 3.12, Keras 3 gives the fused GRU's state bare, and then takes each row for a state."""
+    """Before 3.12, Keras 3 gives the fused GRU's state bare, and takes each row for a state."""
 
     def list_state(
         original: Callable[..., Sequence[tf.Tensor]], *given: object, **named: object
