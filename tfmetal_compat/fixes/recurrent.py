@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 
 import tensorflow as tf
+from packaging.version import Version
 
 from tfmetal_compat._core.patches import Patches
 from tfmetal_compat.fixes.base import Hooks
@@ -50,7 +51,7 @@ def patch_keras(patches: Patches, keras: ModuleType) -> None:
         last, outputs, state = original(*given, **named)
         return last, outputs, tf.nest.flatten(state)
 
-    if keras_modules.is_keras3(keras):
+    if keras_modules.is_keras3(keras) and Version(keras.__version__).release < (3, 12):
         patches.wrap(keras_modules.source_module(keras, "backend"), "gru", list_state)
 
 
