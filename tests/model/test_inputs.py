@@ -228,11 +228,11 @@ def test_after_the_import_a_raw_check_has_keras_unpatched():
 
 @pytest.mark.device
 def test_a_ctc_model_takes_its_labels_and_passes_only_where_it_can_train():
+    import keras as k  # Keras 3, even if an earlier test has imported tf_keras.
     import numpy as np
 
-    from tests.model.support import check, keras
+    from tests.model.support import check
 
-    k = keras()
     if not hasattr(k.losses, "CTC"):
         pytest.skip("It needs Keras 3.")
     model = k.Sequential([k.Input((6, 3)), k.layers.Dense(4)])

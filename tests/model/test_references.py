@@ -78,3 +78,21 @@ def test_batch_norm_in_float64_equals_the_fused_kernel(fixes_off, training, layo
     for got, right in zip(precise, Interpreter(program).run(inputs)):
         assert got.dtype == tf.float64
         np.testing.assert_allclose(got, right, atol=1e-4)
+
+
+def test_a_node_that_names_a_function_as_its_op_is_run():
+    import tensorflow as tf
+    from tensorflow.python.framework.function import Defun
+
+    from tfmetal_compat.models.interpreter import Interpreter
+
+    @Defun(tf.float32, tf.float32)
+    def sum_and_product(a, b):
+        return a + b, a * b
+
+    def compute(a, b):
+        total, product = sum_and_product(a, b)
+        return total - product, product
+
+    program, inputs = program_of(compute, np.float32([2]), np.float32([5]))
+    assert [float(value[0]) for value in Interpreter(program).run(inputs)] == [-3, 10]

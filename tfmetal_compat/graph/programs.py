@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -117,14 +118,37 @@ class Program:
 
     @cached_property
     def main(self) -> Body:
-        return Body(self._main)
+        return Body(self._with_call_ops(self._main))
 
     def body(self, name: str) -> Body:
         if name not in self._bodies:
-            self._bodies[name] = Body(
-                self._library[name] if self._library else functions.fetch(name)
-            )
+            self._bodies[name] = Body(self._with_call_ops(self._definition(name)))
         return self._bodies[name]
+
+    def _definition(self, name: str) -> FunctionDef:
+        return self._library[name] if self._library else functions.fetch(name)
+
+    def _with_call_ops(self, original: FunctionDef) -> FunctionDef:
+        """A node may give a function's name as its op, as in TensorFlow's CTC loss."""
+        if all(op_defs.find(node.op) for node in original.node_def):
+            return original
+        definition = copy.deepcopy(original)
+        renamed = {}
+        for node in definition.node_def:
+            if op_defs.find(node.op):
+                continue
+            callee = self._definition(node.op).signature
+            node.op = "StatefulPartitionedCall"
+            node.attr["f"].func.name = callee.name
+            for name, arguments in (("Tin", callee.input_arg), ("Tout", callee.output_arg)):
+                node.attr[name].list.type[:] = [argument.type for argument in arguments]
+            for index, output in enumerate(callee.output_arg):
+                renamed[f"{node.name}:{output.name}:0"] = f"{node.name}:output:{index}"
+        for node in definition.node_def:
+            node.input[:] = [renamed.get(text, text) for text in node.input]
+        for name, text in list(definition.ret.items()):
+            definition.ret[name] = renamed.get(text, text)
+        return definition
 
     def implementations(self, api: str, prefix: str) -> list[str]:
         """The functions with this start of a name, among which TensorFlow picks for `api`."""
